@@ -1,0 +1,8 @@
+//! agbox runs a coding-agent CLI in a container and leaves its history in the harness's own store.
+//!
+//! `docs/architecture.md` maps the modules and says what each must not know.
+
+pub mod engine;
+pub mod environment;
+pub mod error;
+pub mod ui;
