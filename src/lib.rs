@@ -5,4 +5,5 @@
 pub mod engine;
 pub mod environment;
 pub mod error;
+pub mod oracle;
 pub mod ui;
