@@ -2,8 +2,16 @@
 //!
 //! `docs/architecture.md` maps the modules and says what each must not know.
 
+pub mod cli;
 pub mod engine;
 pub mod environment;
 pub mod error;
+pub mod files;
+pub mod manifest;
 pub mod oracle;
+pub mod plan;
+pub mod state;
+pub mod store;
+#[cfg(test)]
+pub mod testing;
 pub mod ui;

@@ -27,7 +27,7 @@ impl Ui {
 
     /// Drops notes and progress; warnings and errors still show.
     pub fn quiet(self, quiet: bool) -> Self {
-        Self { quiet, ..self }
+        Self { quiet: self.quiet || quiet, ..self }
     }
 
     pub fn note(&self, message: impl Display) {

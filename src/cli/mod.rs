@@ -1,0 +1,71 @@
+//! The command line: arguments as typed, handed to the library, and an exit status back.
+
+mod manifest;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::environment::Environment;
+use crate::ui::Ui;
+
+/// Run a coding agent in a container, and keep its history on the host
+#[derive(Parser)]
+#[command(name = "agbox", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List, show and check the descriptions of harnesses
+    #[command(subcommand)]
+    Manifest(manifest::Command),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let mut ui = Ui::default();
+    let outcome = Environment::capture().and_then(|env| {
+        ui = Ui::new(&env);
+        dispatch(command, &env, ui)
+    });
+    ExitCode::from(match outcome {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) => {
+            ui.error(&error);
+            1
+        }
+    })
+}
+
+/// Each command returns its exit status.
+fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
+    match command {
+        Command::Manifest(command) => command.execute(env, ui),
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
+}
+
+/// Writes a command's result to stdout, with terminal escapes spelt out.
+fn print(text: impl AsRef<str>) -> Result<()> {
+    Ok(std::io::stdout().write_all(crate::ui::printable(text.as_ref()).as_bytes())?)
+}
+
+/// Writes rows in aligned columns.
+fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    print(rows.iter().map(line).collect::<String>())
+}

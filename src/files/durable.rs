@@ -1,0 +1,83 @@
+//! Making writes survive a power cut, with as few waits for the disk as possible.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+
+use anyhow::{Context, Result};
+use camino::Utf8Path;
+
+/// Also keeps a batch well below the usual limit on open files.
+const SYNCS_AT_ONCE: usize = 32;
+
+/// Files and directories that were written and not yet synced. They are synced side by side,
+/// which a journalling file system answers with one commit.
+#[derive(Default)]
+pub struct Unsynced(Vec<File>);
+
+impl Unsynced {
+    pub fn add(&mut self, file: File) -> io::Result<()> {
+        self.0.push(file);
+        if self.0.len() >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
+    }
+
+    pub fn add_dir(&mut self, dir: &cap_std::fs::Dir) -> io::Result<()> {
+        // The handle itself may be a bare path, which cannot be synced.
+        self.add(dir.open(".")?.into_std())
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        let files = std::mem::take(&mut self.0);
+        let Some((first, others)) = files.split_first() else { return Ok(()) };
+        std::thread::scope(|scope| {
+            let waits: Vec<_> = others.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
+            first.sync_all()?;
+            waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))
+        })
+    }
+}
+
+pub fn create_private_dir(path: &Utf8Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {path}"))
+}
+
+/// Options that create a missing file for its owner alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).mode(0o600);
+    options
+}
+
+/// Replaces one of agbox's own files. A crash leaves the old content or the new.
+pub fn replace_file(path: &Utf8Path, content: &[u8]) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    create_private_dir(dir)?;
+    let replace = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    replace().with_context(|| format!("cannot write {path}"))
+}
+
+/// Marks a point between two writes. In a debug build, `AGBOX_CRASH_AT=N` kills the process at
+/// the Nth, so that tests can crash at every one in turn.
+pub fn write_step() {
+    #[cfg(test)]
+    crate::testing::maybe_crash();
+    #[cfg(debug_assertions)]
+    {
+        use std::sync::LazyLock;
+        use std::sync::atomic::{AtomicU64, Ordering};
+
+        static STEPS: AtomicU64 = AtomicU64::new(0);
+        static CRASH_AT: LazyLock<Option<u64>> =
+            LazyLock::new(|| std::env::var("AGBOX_CRASH_AT").ok()?.parse().ok());
+        if *CRASH_AT == Some(STEPS.fetch_add(1, Ordering::Relaxed) + 1) {
+            let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+        }
+    }
+}

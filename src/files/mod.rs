@@ -1,0 +1,22 @@
+//! File primitives: trees that are walked without following links, stamps, lines and syncing.
+
+mod content;
+mod durable;
+mod lines;
+mod text;
+mod tree;
+
+pub use content::{Digest, Stamp, copy, digest};
+pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
+pub use lines::{Line, Lines, MAX_LINE_BYTES};
+pub use text::{parse_toml, read_text, without_bom};
+pub use tree::{Tree, entries, split, stamp_of};
+
+/// Turns "not found" into `None`.
+pub fn found<T>(result: std::io::Result<T>) -> std::io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

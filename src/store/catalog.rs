@@ -1,0 +1,236 @@
+//! The conversations in the user's store and the workspace of each.
+//!
+//! An owner is read once and remembered in `owners.jsonl`, so that a launch opens only the
+//! conversations that are new. Losing that file costs one scan.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use super::records::{LogLine, MAX_MAP_BYTES, Names, map_entries};
+use super::{Claim, Listing, Unit, Walker, read_claim};
+use crate::files::{Lines, Stamp, Tree, create_private_dir, private_file, replace_file};
+use crate::manifest::{Harness, MergeFormat};
+use crate::ui::Ui;
+
+const MEMORY_FILE: &str = "owners.v1.jsonl";
+/// A conversation this young may not have named its workspace yet.
+const SETTLING_TIME: Duration = Duration::from_secs(60);
+const MAX_ANCESTORS: usize = 16;
+const MANY_TO_READ: usize = 2_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    /// The directory that the conversation was started in, when anything says so.
+    pub workspace: Option<Utf8PathBuf>,
+    /// For a subagent, the conversation that started it.
+    pub parent: Option<String>,
+}
+
+/// Id, workspace, parent and, while there is no workspace, the stamp that was examined.
+#[derive(Serialize, Deserialize)]
+struct Memory(String, Option<Utf8PathBuf>, Option<String>, Option<Stamp>);
+
+pub struct Catalog {
+    pub tree: Tree,
+    pub listing: Listing,
+    owners: HashMap<String, Owner>,
+    state: Utf8PathBuf,
+}
+
+impl Catalog {
+    /// `state` is agbox's own directory for this store.
+    pub fn open(harness: &Harness, state: &Utf8Path, ui: Ui) -> Result<Self> {
+        let tree = Tree::user_store(harness.store());
+        let (listing, memories) = std::thread::scope(|scope| {
+            let memories = scope.spawn(|| recall(&state.join(MEMORY_FILE)));
+            let listing = Listing::read(&tree, &harness.manifest.parts, |_| true);
+            (listing, memories.join().expect("recalling does not panic"))
+        });
+        let mut catalog =
+            Self { tree, listing: listing?, owners: HashMap::new(), state: state.to_owned() };
+        let remembered = memories.len();
+        catalog.adopt(harness, memories);
+        catalog.learn(harness, ui);
+        if remembered > 2 * catalog.listing.units.len() + 1_000 {
+            catalog.forget_the_deleted();
+        }
+        Ok(catalog)
+    }
+
+    pub fn owner(&self, id: &str) -> Option<&Owner> {
+        self.owners.get(id).filter(|_| self.listing.units.contains_key(id))
+    }
+
+    /// Each conversation by id, with its paths and owner.
+    pub fn conversations(&self) -> impl Iterator<Item = (&str, &Unit, &Owner)> {
+        let units = self.listing.units.iter();
+        units.filter_map(|(id, unit)| Some((id.as_str(), unit, self.owners.get(id)?)))
+    }
+
+    /// Takes in a unit that was just published. For a conversation that names no workspace, this
+    /// is the only record of which box made it.
+    pub fn add(&mut self, key: &str, unit: &Unit, owner: Owner) {
+        let known = self.listing.units.entry(key.to_owned()).or_default();
+        let new: Vec<_> =
+            unit.items.iter().filter(|item| item.regular && !known.items.contains(item)).collect();
+        known.items.extend(new.into_iter().cloned());
+        if Unit::is_conversation(key) && self.owners.get(key) != Some(&owner) {
+            self.remember(&[Memory(
+                key.to_owned(),
+                owner.workspace.clone(),
+                owner.parent.clone(),
+                None,
+            )]);
+            self.owners.insert(key.to_owned(), owner);
+        }
+    }
+
+    fn adopt(&mut self, harness: &Harness, memories: Vec<Memory>) {
+        let mut walker = Walker::new(&self.tree, &harness.manifest.parts);
+        self.owners.reserve(memories.len());
+        for Memory(id, workspace, parent, examined) in memories {
+            let mut unchanged = || {
+                let unit = self.listing.units.get(&id);
+                unit.is_some_and(|unit| Some(main_stamp(harness, &mut walker, unit)) == examined)
+            };
+            if examined.is_none() || unchanged() {
+                self.owners.insert(id, Owner { workspace, parent });
+            }
+        }
+    }
+
+    fn learn(&mut self, harness: &Harness, ui: Ui) {
+        let is_new = |id: &&String| !self.owners.contains_key(*id) && Unit::is_conversation(id);
+        let new: Vec<String> = self.listing.units.keys().filter(is_new).cloned().collect();
+        let progress =
+            ui.quiet(new.len() < MANY_TO_READ).progress("reading conversations", new.len() as u64);
+        for id in progress.wrap_iter(new.iter()) {
+            let Claim { workspace, parent } = self.claim(harness, id);
+            self.owners.insert(
+                id.clone(),
+                Owner { workspace, parent: parent.filter(|parent| parent != id) },
+            );
+        }
+        let mut mentions = None;
+        let mut walker = Walker::new(&self.tree, &harness.manifest.parts);
+        let mut memories = Vec::new();
+        for id in &new {
+            let lineage = || self.lineage(id);
+            let workspace =
+                lineage().find_map(|id| self.owners.get(id)?.workspace.clone()).or_else(|| {
+                    let mentions = mentions.get_or_insert_with(|| self.mentions(harness));
+                    lineage().find_map(|id| mentions.get(id).cloned())
+                });
+            let examined = workspace
+                .is_none()
+                .then(|| main_stamp(harness, &mut walker, &self.listing.units[id]));
+            memories.push(Memory(id.clone(), workspace, self.owners[id].parent.clone(), examined));
+        }
+        for Memory(id, workspace, parent, _) in &memories {
+            self.owners
+                .insert(id.clone(), Owner { workspace: workspace.clone(), parent: parent.clone() });
+        }
+        let is_settled = |stamp: Stamp| stamp.time().elapsed().is_ok_and(|age| age > SETTLING_TIME);
+        memories.retain(|memory| memory.3.is_none_or(is_settled));
+        self.remember(&memories);
+    }
+
+    /// What the host's copy says now. One that cannot be read names nothing.
+    pub fn claim(&self, harness: &Harness, id: &str) -> Claim {
+        let parts = &harness.manifest.parts;
+        let main = self.listing.units.get(id).and_then(|unit| unit.main(parts));
+        let read = |main: &super::Item| {
+            read_claim(harness, parts[main.part].kind, &self.tree, &main.path, &self.state).ok()
+        };
+        main.and_then(read).unwrap_or_default()
+    }
+
+    /// A conversation's id, then its parent's, and so on.
+    pub fn lineage<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a str> {
+        let parent = |id: &&'a str| self.owners.get(*id)?.parent.as_deref();
+        std::iter::successors(Some(id), parent).take(MAX_ANCESTORS)
+    }
+
+    /// For each conversation without a workspace, the first one that a shared file names it in.
+    fn mentions(&self, harness: &Harness) -> HashMap<String, Utf8PathBuf> {
+        let mut mentions = HashMap::new();
+        let mut note = |names: &Names<'_>| {
+            if let (Some(workspace), Some(id)) = (&names.workspace, &names.conversation)
+                && self.owners.get(id.as_ref()).is_some_and(|owner| owner.workspace.is_none())
+            {
+                mentions.entry(id.to_string()).or_insert_with(|| workspace.as_ref().into());
+            }
+        };
+        let merges = harness.manifest.merges.iter();
+        for merge in
+            merges.filter(|merge| merge.workspace.is_some() && merge.conversation.is_some())
+        {
+            let Ok(file) = File::open(harness.store().join(merge.path.as_str())) else { continue };
+            match merge.format {
+                MergeFormat::Jsonl => {
+                    let mut lines = Lines::new(file);
+                    while let Ok(Some(line)) = lines.next_line() {
+                        if let LogLine::Record(record) = LogLine::decode(merge, &line) {
+                            note(&record.names);
+                        }
+                    }
+                }
+                MergeFormat::JsonMap => {
+                    let text = std::io::read_to_string(std::io::Read::take(file, MAX_MAP_BYTES));
+                    let text = text.unwrap_or_default();
+                    let entries = map_entries(merge, text.as_bytes()).unwrap_or_default();
+                    entries.iter().for_each(|entry| note(&entry.names));
+                }
+                MergeFormat::Sqlite => {}
+            }
+        }
+        mentions
+    }
+
+    /// A failure to remember only costs time later, so it stops nothing.
+    fn remember(&self, memories: &[Memory]) {
+        if !memories.is_empty() && create_private_dir(&self.state).is_ok() {
+            let file = private_file().append(true).open(self.state.join(MEMORY_FILE));
+            let _ = file.and_then(|mut file| file.write_all(&encode(memories)));
+        }
+    }
+
+    fn forget_the_deleted(&self) {
+        let owned = self.conversations().filter(|(_, _, owner)| owner.workspace.is_some());
+        let memories: Vec<_> = owned
+            .map(|(id, _, owner)| {
+                Memory(id.to_owned(), owner.workspace.clone(), owner.parent.clone(), None)
+            })
+            .collect();
+        let _ = replace_file(&self.state.join(MEMORY_FILE), &encode(&memories));
+    }
+}
+
+fn main_stamp(harness: &Harness, walker: &mut Walker<'_>, unit: &Unit) -> Stamp {
+    let main = unit.main(&harness.manifest.parts);
+    main.and_then(|main| walker.stamp(main).ok().flatten()).unwrap_or_default()
+}
+
+/// Each line starts with its newline, so a torn one never spoils the next.
+fn encode(memories: &[Memory]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for memory in memories {
+        bytes.push(b'\n');
+        serde_json::to_writer(&mut bytes, memory).expect("strings and numbers are valid JSON");
+    }
+    bytes
+}
+
+fn recall(path: &Utf8Path) -> Vec<Memory> {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
+}

@@ -1,0 +1,14 @@
+//! Reads a harness's store: which conversations it holds, and whose they are. Never writes to it.
+
+mod catalog;
+pub mod database;
+pub mod fields;
+mod listing;
+mod owner;
+pub mod records;
+mod walk;
+
+pub use catalog::{Catalog, Owner};
+pub use listing::{Item, Listing, STAGING_PREFIX, Unit};
+pub use owner::{Claim, read_claim};
+pub use walk::{FileEntry, MAX_FILE_BYTES, UnitFiles, Walker};

@@ -1,0 +1,174 @@
+//! Finds the files of one unit with their stamps, within the limits on size, count and depth.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+
+use super::{Item, Unit, database};
+use crate::files::{Stamp, Tree, entries, found, split, stamp_of};
+use crate::manifest::{Part, PartKind};
+
+pub const MAX_FILE_BYTES: u64 = 8 << 30;
+const MAX_PART_BYTES: u64 = 16 << 30;
+const MAX_PART_ENTRIES: usize = 50_000;
+const MAX_DEPTH: usize = 40;
+const MAX_OPEN_PARENTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileEntry {
+    /// For a database this covers its write-ahead log.
+    pub stamp: Stamp,
+    pub part: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct UnitFiles {
+    pub files: BTreeMap<String, FileEntry>,
+    /// Links and special files, which never cross.
+    pub special: Vec<String>,
+    /// Files that the manifest excludes as code.
+    pub excluded: Vec<String>,
+    /// Paths that are past a limit or cannot be read, with the cause.
+    pub refused: Vec<(String, String)>,
+}
+
+impl UnitFiles {
+    /// Whether `path` may exist although `files` does not have it.
+    pub fn hides(&self, path: &str) -> bool {
+        let covers = |refused: &str| camino::Utf8Path::new(path).starts_with(refused);
+        self.refused.iter().any(|(refused, _)| covers(refused))
+    }
+}
+
+/// Keeps the parents of items open, as thousands of units share a few.
+pub struct Walker<'a> {
+    tree: &'a Tree,
+    parts: &'a [Part],
+    parents: HashMap<String, Dir>,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(tree: &'a Tree, parts: &'a [Part]) -> Self {
+        Self { tree, parts, parents: HashMap::new() }
+    }
+
+    pub fn files(&mut self, unit: &Unit) -> UnitFiles {
+        let mut all = UnitFiles::default();
+        for item in &unit.items {
+            let mut one = UnitFiles::default();
+            match found(self.add_item(item, &mut one)) {
+                Err(error) => all.refused.push((item.path.clone(), error.to_string())),
+                Ok(_) => {
+                    all.files.extend(one.files);
+                    all.special.extend(one.special);
+                    all.excluded.extend(one.excluded);
+                    all.refused.extend(one.refused);
+                }
+            }
+        }
+        all
+    }
+
+    /// The stamp of an item that is one file, or `None` when no regular file is there.
+    pub fn stamp(&mut self, item: &Item) -> io::Result<Option<Stamp>> {
+        let is_database = self.parts[item.part].kind == PartKind::Sqlite;
+        let (parent, name) = split(&item.path);
+        let Some(dir) = found(self.parent(parent))? else { return Ok(None) };
+        let stamp = |name: &str| -> io::Result<Option<Stamp>> {
+            Ok(found(dir.symlink_metadata(name))?
+                .filter(|meta| meta.is_file())
+                .map(|meta| stamp_of(&meta)))
+        };
+        match stamp(name)? {
+            Some(own) if is_database => Ok(Some(own.with_log(stamp(&database::log_of(name))?))),
+            own => Ok(own),
+        }
+    }
+
+    fn parent(&mut self, path: &str) -> io::Result<&Dir> {
+        if !self.parents.contains_key(path) {
+            if self.parents.len() >= MAX_OPEN_PARENTS {
+                self.parents.clear();
+            }
+            self.parents.insert(path.to_owned(), self.tree.dir(path)?);
+        }
+        Ok(&self.parents[path])
+    }
+
+    fn add_item(&mut self, item: &Item, out: &mut UnitFiles) -> io::Result<()> {
+        let part = &self.parts[item.part];
+        let mut walk = Walk { item, part, out, entries: 0, bytes: 0 };
+        if !item.regular {
+            walk.out.special.push(item.path.clone());
+        } else if part.kind == PartKind::Directory {
+            let (parent, name) = split(&item.path);
+            walk.descend(&self.parent(parent)?.open_dir_nofollow(name)?, &item.path, 1)?;
+        } else if let Some(stamp) = self.stamp(item)? {
+            walk.add_file(item.path.clone(), stamp)?;
+        }
+        Ok(())
+    }
+}
+
+struct Walk<'a> {
+    item: &'a Item,
+    part: &'a Part,
+    out: &'a mut UnitFiles,
+    entries: usize,
+    bytes: u64,
+}
+
+impl Walk<'_> {
+    fn descend(&mut self, dir: &Dir, at: &str, depth: usize) -> io::Result<()> {
+        for entry in entries(dir)? {
+            let (name, file_type) = entry?;
+            self.entries += 1;
+            if self.entries > MAX_PART_ENTRIES {
+                return Err(io::Error::other(format!(
+                    "it has more than {MAX_PART_ENTRIES} entries"
+                )));
+            }
+            let path = [at, "/", &name].concat();
+            if self.is_excluded(&path) {
+                self.out.excluded.push(path);
+            } else if file_type.is_dir() && depth >= MAX_DEPTH {
+                self.out
+                    .refused
+                    .push((path, format!("it is more than {MAX_DEPTH} directories deep")));
+            } else if file_type.is_dir() {
+                if let Some(child) = found(dir.open_dir_nofollow(&name))? {
+                    self.descend(&child, &path, depth + 1)?;
+                }
+            } else if !file_type.is_file() {
+                self.out.special.push(path);
+            } else if let Some(metadata) = found(dir.symlink_metadata(&name))? {
+                self.add_file(path, stamp_of(&metadata))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_excluded(&self, path: &str) -> bool {
+        // In lower case, because a file system that ignores case reads `.GIT/Config` too.
+        let below = || path[self.item.path.len() + 1..].to_lowercase();
+        !self.part.exclude.is_empty() && {
+            let below = below();
+            self.part.exclude.iter().any(|glob| fast_glob::glob_match(glob, &below))
+        }
+    }
+
+    fn add_file(&mut self, path: String, stamp: Stamp) -> io::Result<()> {
+        if stamp.size > MAX_FILE_BYTES {
+            self.out.refused.push((path, format!("it is over {} GiB", MAX_FILE_BYTES >> 30)));
+            return Ok(());
+        }
+        self.bytes += stamp.size;
+        if self.bytes > MAX_PART_BYTES {
+            return Err(io::Error::other(format!("it holds over {} GiB", MAX_PART_BYTES >> 30)));
+        }
+        self.out.files.insert(path, FileEntry { stamp, part: self.item.part });
+        Ok(())
+    }
+}
