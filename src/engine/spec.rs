@@ -83,3 +83,23 @@ pub struct Limits {
     pub cpus: Option<f64>,
     pub processes: Option<u32>,
 }
+
+#[cfg(test)]
+impl BoxSpec {
+    /// `true` on the host's system, as an ordinary user, with no mounts.
+    pub(super) fn for_test() -> Self {
+        Self {
+            name: "agbox-test".to_owned(),
+            root: Root::HostSystem,
+            mounts: Vec::new(),
+            env: BTreeMap::new(),
+            user: crate::environment::Environment::for_test("/home/t".into(), "/".into()).user,
+            workdir: "/".into(),
+            command: vec!["true".to_owned()],
+            network: Network::default(),
+            limits: Limits::default(),
+            grace: Duration::from_secs(1),
+            scratch: "/nonexistent".into(),
+        }
+    }
+}

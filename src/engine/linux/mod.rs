@@ -1,0 +1,137 @@
+//! Boxes that share agbox's kernel, on any engine.
+//!
+//! The engine only builds the box and starts agbox in it as the init. The init connects back to a
+//! socket, and from then on everything goes over that: the command, its variables, signals, and the
+//! descriptors of its streams, terminal and listeners. No byte of the session passes through the engine.
+
+mod console;
+mod control;
+mod gateway;
+mod host_system;
+mod init;
+mod mounts;
+mod native;
+mod program;
+mod proxy;
+mod session;
+mod streams;
+
+use std::fs::File;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use self::control::{Channel, Doorway};
+use self::gateway::Gateway;
+pub(super) use self::host_system::covers as host_system_covers;
+use self::native::NativeBox;
+use self::program::Program;
+pub(super) use self::session::Session;
+use super::container::{Client, Container, Plan, Process};
+use super::layout::{self, EtcFiles, Layout};
+use super::{BoxSpec, NetworkMode, Root, network, orphan};
+use crate::environment::Environment;
+use crate::ui::Ui;
+
+/// Where agbox's own files appear in the box, read-only.
+const OWN_DIR: &str = "/.agbox";
+const INIT_FLAG: &str = "--in-box-init";
+const CONNECT_FLAG: &str = "--in-box-connect";
+
+pub(super) fn in_box_main() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1).map(|argument| argument.into_string());
+    let result = match arguments.next()?.ok()?.as_str() {
+        INIT_FLAG => init::main(),
+        CONNECT_FLAG => proxy::connect_main(&arguments.flatten().collect::<Vec<_>>()),
+        _ => return None,
+    };
+    Some(result.map_or_else(
+        |error| {
+            Ui::default().error(&error);
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+/// What keeps the box's namespaces in being.
+enum Enclosure {
+    Container(Container),
+    Native(NativeBox),
+}
+
+/// `client` is `None` for the native engine.
+pub(super) fn prepare(
+    client: Option<&Client>,
+    spec: &BoxSpec,
+    env: &Environment,
+    ui: Ui,
+) -> Result<Box<Session>> {
+    if client.is_none() {
+        native::check(spec)?;
+    }
+    let gateway = Gateway::new(&spec.network, env)?;
+    let ids = client.map_or((spec.user.uid, spec.user.gid), |client| client.facts.ids(&spec.user));
+    let program = Program::current(&spec.root)?;
+    let layout = lay_out(spec, ids, &program, gateway.proxy_port())?;
+
+    let lock_path = spec.scratch.join(orphan::LOCK_FILE);
+    let lock = File::create(&lock_path).and_then(|file| file.lock().map(|()| file));
+    let lock = lock.with_context(|| format!("cannot lock {lock_path}"))?;
+    let doorway = Doorway::open(&spec.scratch.join("own"))?;
+
+    let init = program.command(&[INIT_FLAG]);
+    let (channel, enclosure): (Channel, _) = match client {
+        Some(client) => {
+            let groups = rustix::process::getgroups()?.iter().map(|gid| gid.as_raw()).collect();
+            let process = Process::Init(init);
+            let plan = Plan { facts: client.facts, spec, layout: &layout, process, groups };
+            let container = client.create(&plan, ui)?;
+            (container.start(doorway.admit())?, Enclosure::Container(container))
+        }
+        None => {
+            let (channel, native) = NativeBox::start(spec, &layout, init, doorway)?;
+            (channel, Enclosure::Native(native))
+        }
+    };
+    let variables = network::variables(spec, env, gateway.proxy_port());
+    let spec = BoxSpec { env: variables, ..spec.clone() };
+    Ok(Box::new(Session { channel, enclosure, lock, gateway, spec, ui }))
+}
+
+fn lay_out(
+    spec: &BoxSpec,
+    ids: (u32, u32),
+    program: &Program,
+    proxy_port: Option<u16>,
+) -> Result<Layout> {
+    let on_host_system = spec.root == Root::HostSystem;
+    let has_bash = on_host_system && camino::Utf8Path::new("/bin/bash").exists();
+    let mut etc =
+        EtcFiles::accounts(&spec.user, ids, if has_bash { "/bin/bash" } else { "/bin/sh" });
+    if matches!(spec.network.mode, NetworkMode::Open | NetworkMode::None) {
+        let hosts =
+            format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", layout::hostname());
+        etc.0.insert("hosts", hosts);
+    }
+    if let Some(port) = proxy_port {
+        let command = program.command(&[CONNECT_FLAG, &port.to_string(), "%h", "%p"]).join(" ");
+        let config = format!("Host * !localhost !127.0.0.1 !::1\n    ProxyCommand {command}\n");
+        etc.0.insert("ssh/ssh_config", config);
+    }
+
+    let mut layout = Layout::default();
+    match on_host_system {
+        true => host_system::mount(spec, etc, &mut layout)?,
+        false => etc.mount_each(&spec.scratch, &mut layout)?,
+    }
+    let own_dir = spec.scratch.join("own");
+    std::fs::create_dir(&own_dir).with_context(|| format!("cannot create {own_dir}"))?;
+    layout.add_read_only(own_dir, OWN_DIR);
+    program.mount(&mut layout);
+    layout.add_spec(spec)?;
+    layout.prune();
+    mounts::protect_submounts(&mut layout)?;
+    mounts::create_mount_points(&layout, &spec.scratch)?;
+    Ok(layout)
+}
