@@ -234,6 +234,7 @@ impl Plan<'_> {
             "groups": self.groups(),
             "userns": {"nsmode": if self.facts.rootless { "keep-id" } else { "host" }},
             "manage_password": false,
+            "use_image_hosts": self.network() == "none",
             "hostname": layout::hostname(),
             "labels": {LABEL: self.spec.name},
             "healthconfig": {"Test": ["NONE"]},
