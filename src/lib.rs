@@ -7,6 +7,7 @@ pub mod engine;
 pub mod environment;
 pub mod error;
 pub mod files;
+pub mod history;
 pub mod manifest;
 pub mod oracle;
 pub mod plan;

@@ -81,18 +81,20 @@ pub fn wants_color(env: &Environment) -> bool {
     env.var("NO_COLOR").is_none() && env.var("TERM") != Some("dumb")
 }
 
+/// Whether a terminal would act on `c` rather than show it.
+pub fn is_obeyed(c: char) -> bool {
+    let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders_text || (c.is_control() && c != '\n' && c != '\t')
+}
+
 /// Spells out the characters that a terminal would obey; newlines and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed = |c: char| {
-        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        reorders_text || (c.is_control() && c != '\n' && c != '\t')
-    };
-    if !text.contains(obeyed) {
+    if !text.contains(is_obeyed) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        match obeyed(c) {
+        match is_obeyed(c) {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
         }

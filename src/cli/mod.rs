@@ -1,5 +1,6 @@
 //! The command line: arguments as typed, handed to the library, and an exit status back.
 
+mod history;
 mod manifest;
 
 use std::io::{ErrorKind, Write};
@@ -21,6 +22,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List this workspace's conversations, of every harness, the newest first
+    History(history::List),
+    /// Print a conversation as Markdown
+    Show(history::Show),
+    /// Search prompts and replies
+    Search(history::Search),
     /// List, show and check the descriptions of harnesses
     #[command(subcommand)]
     Manifest(manifest::Command),
@@ -46,6 +53,9 @@ pub fn main() -> ExitCode {
 /// Each command returns its exit status.
 fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
     match command {
+        Command::History(command) => command.execute(env, ui),
+        Command::Show(command) => command.execute(env, ui),
+        Command::Search(command) => command.execute(env, ui),
         Command::Manifest(command) => command.execute(env, ui),
     }
 }
@@ -57,6 +67,20 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// Writes a command's result to stdout, with terminal escapes spelt out.
 fn print(text: impl AsRef<str>) -> Result<()> {
     Ok(std::io::stdout().write_all(crate::ui::printable(text.as_ref()).as_bytes())?)
+}
+
+/// Writes one line of JSON. What a terminal would obey is escaped, and decodes to what it was.
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string(value)?;
+    let mut line = String::with_capacity(json.len() + 1);
+    let mut done = 0;
+    for (at, obeyed) in json.match_indices(crate::ui::is_obeyed) {
+        let units = obeyed.encode_utf16().map(|unit| format!("\\u{unit:04x}"));
+        line.extend([&json[done..at], &units.collect::<String>()]);
+        done = at + obeyed.len();
+    }
+    line.extend([&json[done..], "\n"]);
+    Ok(std::io::stdout().write_all(line.as_bytes())?)
 }
 
 /// Writes rows in aligned columns.

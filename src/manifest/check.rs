@@ -74,6 +74,7 @@ fn places(manifest: &Manifest) -> impl Iterator<Item = &str> {
     let local = &manifest.local;
     (manifest.configs.iter().flat_map(|config| &config.paths))
         .chain(&manifest.auth.files)
+        .chain(manifest.knowledge.iter().map(|knowledge| &knowledge.path))
         .chain(local.keep.iter().chain(&local.derived).chain(&local.ignore))
         .map(String::as_str)
         .chain(seeds.map(|path| path.strip_prefix("/etc/").unwrap_or(path)))

@@ -9,6 +9,7 @@ mod library;
 mod pattern;
 mod profile;
 mod slug;
+pub mod transcript;
 
 use std::collections::BTreeMap;
 
@@ -52,6 +53,9 @@ pub struct Manifest {
     pub auth: Auth,
     #[serde(default)]
     pub local: Local,
+    #[serde(default)]
+    pub transcript: transcript::Transcript,
+    pub knowledge: Option<transcript::Knowledge>,
 }
 
 /// The text that a manifest was read from, for `manifest show` and for naming a line.
