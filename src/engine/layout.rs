@@ -1,13 +1,13 @@
-//! The box's file tree as a value: what is bound where, and the generated files of `/etc`.
+//! The box's file tree as a value: what is mounted where.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use anyhow::{Context, Result};
-use camino::{Utf8Path, Utf8PathBuf};
+#[cfg(target_os = "linux")]
+use camino::Utf8Path;
+use camino::Utf8PathBuf;
 
 use super::{BoxSpec, Mount};
-use crate::environment::User;
 
 #[derive(Debug, Default)]
 pub(super) struct Layout {
@@ -46,6 +46,13 @@ impl Layout {
     pub fn binds(&self) -> impl Iterator<Item = &Mount> {
         self.binds.values()
     }
+}
+
+#[cfg(target_os = "linux")]
+impl Layout {
+    pub fn has(&self, target: impl AsRef<Utf8Path>) -> bool {
+        self.binds.contains_key(target.as_ref())
+    }
 
     /// The innermost mount strictly above `target`, and the host path that it shows there.
     pub fn beneath(&self, target: &Utf8Path) -> Option<(&Mount, Utf8PathBuf)> {
@@ -72,53 +79,7 @@ impl Layout {
     }
 }
 
-/// Files for the box's `/etc`, by their path beneath it.
-pub(super) struct EtcFiles(pub BTreeMap<&'static str, String>);
-
-impl EtcFiles {
-    /// `passwd` and `group`, in which the user has the ids that the box will see.
-    pub fn accounts(user: &User, (uid, gid): (u32, u32), shell: &str) -> Self {
-        let field = |text: &str| text.replace([':', '\n'], "_");
-        let (name, home) = (field(&user.name), field(user.home.as_str()));
-        let mut passwd = format!("{name}:x:{uid}:{gid}::{home}:{shell}\n");
-        let mut group = format!("{name}:x:{gid}:\n");
-        for (other, id) in [("root", 0), ("nobody", 65534)] {
-            if other != name {
-                passwd += &format!("{other}:x:{id}:{id}::/nonexistent:/bin/false\n");
-                group += &format!("{other}:x:{id}:\n");
-            }
-        }
-        Self(BTreeMap::from([("passwd", passwd), ("group", group)]))
-    }
-
-    pub fn write(&self, dir: &Utf8Path) -> Result<()> {
-        for (name, content) in &self.0 {
-            let path = dir.join(name);
-            create_parent(&path)
-                .and_then(|()| fs::write(&path, content))
-                .with_context(|| format!("cannot write {path}"))?;
-        }
-        Ok(())
-    }
-
-    /// Lays the files over an image's own.
-    pub fn mount_each(&self, scratch: &Utf8Path, layout: &mut Layout) -> Result<()> {
-        let dir = scratch.join("etc");
-        self.write(&dir)?;
-        self.0.keys().for_each(|name| layout.add_read_only(dir.join(name), format!("/etc/{name}")));
-        Ok(())
-    }
-}
-
-pub(super) fn create_parent(path: &Utf8Path) -> std::io::Result<()> {
-    path.parent().filter(|parent| !parent.exists()).map_or(Ok(()), fs::create_dir_all)
-}
-
-pub(super) fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
@@ -133,12 +94,5 @@ mod tests {
         layout.prune();
         let targets: Vec<_> = layout.binds().map(|mount| mount.target.as_str()).collect();
         assert_eq!(targets, ["/opt", "/opt/other", "/opt/w", "/opt/w/.git/config", "/optional"]);
-    }
-
-    #[test]
-    fn the_user_comes_first_even_as_uid_zero() {
-        let user = User { home: "/a:b\nc".into(), ..BoxSpec::for_test().user };
-        let files = EtcFiles::accounts(&user, (0, 0), "/bin/sh").0;
-        assert_eq!(files["passwd"].lines().next(), Some("tester:x:0:0::/a_b_c:/bin/sh"));
     }
 }

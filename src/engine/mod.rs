@@ -4,6 +4,7 @@
 //! an engine's virtual machine cannot, and is driven through the engine alone (`container::attached`).
 
 mod container;
+mod etc;
 mod host_rule;
 mod layout;
 #[cfg(target_os = "linux")]

@@ -78,7 +78,7 @@ pub(super) fn variables(
             match (proxy_port, env.var(&spelling)) {
                 (Some(_), _) if name == "all_proxy" => drop(variables.remove(&spelling)),
                 (Some(_), _) if name == "no_proxy" => {
-                    variables.insert(spelling, "localhost,127.0.0.1,::1".to_owned());
+                    variables.insert(spelling, "localhost,127.0.0.1,0.0.0.0,::1".to_owned());
                 }
                 (Some(port), _) => {
                     variables.insert(spelling, format!("http://127.0.0.1:{port}"));

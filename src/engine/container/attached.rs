@@ -19,7 +19,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::{Client, Container, Flavor, Plan, Process, plain};
-use crate::engine::layout::{EtcFiles, Layout};
+use crate::engine::etc::Etc;
+use crate::engine::layout::Layout;
 use crate::engine::signals::{Event, Events};
 use crate::engine::terminal::{self, SavedModes};
 use crate::engine::{BoxSpec, EngineLost, Finished, Root, Signals, network};
@@ -57,7 +58,7 @@ impl AttachedBox {
             ));
         }
         let mut layout = Layout::default();
-        let accounts = EtcFiles::accounts(&spec.user, client.facts.ids(&spec.user), "/bin/sh");
+        let accounts = Etc::accounts(&spec.user, client.facts.ids(&spec.user), "/bin/sh");
         accounts.mount_each(&spec.scratch, &mut layout)?;
         layout.add_spec(spec)?;
 

@@ -9,7 +9,8 @@ use bollard::models::{
 use serde_json::{Value, json};
 
 use super::{Facts, Flavor};
-use crate::engine::layout::{self, Layout};
+use crate::engine::etc;
+use crate::engine::layout::Layout;
 use crate::engine::{BoxSpec, NetworkMode, Root};
 use crate::environment::User;
 
@@ -133,7 +134,7 @@ impl Plan<'_> {
             env: Some(variables.collect()),
             working_dir: Some(self.workdir()),
             user: Some(self.user()),
-            hostname: Some(layout::hostname()),
+            hostname: Some(etc::hostname()),
             labels: Some([(LABEL.to_owned(), self.spec.name.clone())].into()),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".into()]),
@@ -235,7 +236,7 @@ impl Plan<'_> {
             "userns": {"nsmode": if self.facts.rootless { "keep-id" } else { "host" }},
             "manage_password": false,
             "use_image_hosts": self.network() == "none",
-            "hostname": layout::hostname(),
+            "hostname": etc::hostname(),
             "labels": {LABEL: self.spec.name},
             "healthconfig": {"Test": ["NONE"]},
             "systemd": "false",

@@ -1,13 +1,14 @@
 //! The host's own system as a box's root: its programs, and the parts of `/etc` that they need.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::engine::layout::{EtcFiles, Layout, create_parent};
+use crate::engine::etc::{Entry, Etc};
+use crate::engine::layout::Layout;
 use crate::engine::{BoxSpec, NetworkMode};
 
 /// Where programs live. On most systems several of these are links into `/usr`.
@@ -90,8 +91,8 @@ pub fn covers(path: &Utf8Path) -> bool {
     in_system_dir(path) || path.strip_prefix("/etc").is_ok_and(in_etc_part)
 }
 
-/// Adds the system to `layout`, with an `/etc` made of `generated` and the host's chosen parts.
-pub fn mount(spec: &BoxSpec, mut generated: EtcFiles, layout: &mut Layout) -> Result<()> {
+/// Adds the system to `layout`, and the chosen parts of the host's `/etc` to both.
+pub fn bring(spec: &BoxSpec, etc: &mut Etc, layout: &mut Layout) -> Result<()> {
     layout.temporary = vec!["/tmp", "/var/tmp"];
     for (dir, real) in SYSTEM.iter() {
         layout.add_read_only(real, real);
@@ -103,63 +104,56 @@ pub fn mount(spec: &BoxSpec, mut generated: EtcFiles, layout: &mut Layout) -> Re
     // Engines mount their own over these three, so each must exist.
     for name in ["hosts", "resolv.conf", "hostname"] {
         let of_host = spec.network.mode == NetworkMode::Host;
-        let content = of_host.then(|| fs::read_to_string(format!("/etc/{name}")).ok()).flatten();
-        generated.0.entry(name).or_insert(content.unwrap_or_default());
+        let content = of_host.then(|| fs::read(format!("/etc/{name}")).ok()).flatten();
+        etc.add(name, Entry::File(content.unwrap_or_default()));
     }
-    generated
-        .0
-        .insert("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned());
-
-    let etc = spec.scratch.join("etc");
-    generated.write(&etc)?;
-    layout.add_read_only(&etc, "/etc");
+    etc.add("nsswitch.conf", Entry::File("passwd: files\ngroup: files\nhosts: files dns\n".into()));
     for path in chosen_parts("/etc".into()) {
-        let copy = etc.join(path.strip_prefix("/etc")?);
-        bring(&path, &copy, layout).with_context(|| format!("cannot bring {path} into the box"))?;
+        bring_part(&path, etc, layout)
+            .with_context(|| format!("cannot bring {path} into the box"))?;
     }
     Ok(())
 }
 
 /// The paths beneath `etc` that [`ETC_PARTS`] names and that exist.
 fn chosen_parts(etc: &Utf8Path) -> Vec<Utf8PathBuf> {
-    let list = |dir: &Utf8Path| -> Vec<Utf8PathBuf> {
-        dir.read_dir_utf8().into_iter().flatten().flatten().map(|entry| entry.into_path()).collect()
-    };
-    let matching = |entries: &[Utf8PathBuf], pattern: &str| -> Vec<Utf8PathBuf> {
-        let named = |path: &&Utf8PathBuf| {
-            path.file_name().is_some_and(|name| fast_glob::glob_match(pattern, name))
-        };
-        entries.iter().filter(named).cloned().collect()
+    let list = |dir: &Utf8Path| -> Vec<String> {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     };
     let top = list(etc);
-    let mut found = Vec::new();
-    for part in ETC_PARTS {
-        let mut names = part.split('/');
-        let first = matching(&top, names.next().unwrap_or_default());
-        found.extend(names.fold(first, |dirs, name| match name.contains('*') {
-            true => dirs.iter().flat_map(|dir| matching(&list(dir), name)).collect(),
-            false => dirs.iter().map(|dir| dir.join(name)).filter(|path| path.exists()).collect(),
-        }));
-    }
+    let expand = |dir: &Utf8Path, pattern: &str| -> Vec<Utf8PathBuf> {
+        let Some((prefix, _)) = pattern.split_once('*') else { return vec![dir.join(pattern)] };
+        let names = if dir == etc { &top } else { &list(dir) };
+        let names = names.iter().filter(|name| name.starts_with(prefix));
+        names
+            .filter(|name| fast_glob::glob_match(pattern, name))
+            .map(|name| dir.join(name))
+            .collect()
+    };
+    let found = ETC_PARTS.iter().flat_map(|part| {
+        part.split('/').fold(vec![etc.to_owned()], |dirs, pattern| {
+            dirs.iter().flat_map(|dir| expand(dir, pattern)).collect()
+        })
+    });
+    let mut found: Vec<_> = found.filter(|path| path.exists()).collect();
     found.sort();
     found.dedup();
     found
 }
 
 /// Directories are mounted. Files are copied, which costs an engine far less than a mount.
-fn bring(path: &Utf8Path, copy: &Utf8Path, layout: &mut Layout) -> std::io::Result<()> {
+fn bring_part(path: &Utf8Path, etc: &mut Etc, layout: &mut Layout) -> Result<()> {
     let Ok(real) = path.canonicalize_utf8() else { return Ok(()) };
-    let metadata = real.metadata()?;
+    let (name, metadata) = (path.strip_prefix("/etc")?, real.metadata()?);
     let is_public = metadata.permissions().mode() & 0o004 != 0;
     if in_system_dir(&real) {
         // Programs learn the time zone's name from where `localtime` points.
-        create_parent(copy)?;
-        symlink(real, copy)?;
+        etc.add(name, Entry::Link(real));
     } else if is_public && metadata.is_dir() {
         layout.add_read_only(real, path);
     } else if is_public && metadata.is_file() {
-        create_parent(copy)?;
-        fs::write(copy, fs::read(real)?)?;
+        etc.add(name, Entry::File(fs::read(real)?));
     }
     Ok(())
 }

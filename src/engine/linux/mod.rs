@@ -20,6 +20,7 @@ use std::fs::File;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use camino::Utf8Path;
 
 use self::control::{Channel, Doorway};
 use self::gateway::Gateway;
@@ -28,7 +29,8 @@ use self::native::NativeBox;
 use self::program::Program;
 pub(super) use self::session::Session;
 use super::container::{Client, Container, Plan, Process};
-use super::layout::{self, EtcFiles, Layout};
+use super::etc::{self, Entry, Etc};
+use super::layout::Layout;
 use super::{BoxSpec, NetworkMode, Root, network, orphan};
 use crate::environment::Environment;
 use crate::ui::Ui;
@@ -73,16 +75,21 @@ pub(super) fn prepare(
     let gateway = Gateway::new(&spec.network, env)?;
     let ids = client.map_or((spec.user.uid, spec.user.gid), |client| client.facts.ids(&spec.user));
     let program = Program::current(&spec.root)?;
-    let layout = lay_out(spec, ids, &program, gateway.proxy_port())?;
+    let mut etc = generate_etc(spec, ids, &program, gateway.proxy_port());
+    let own_dir = spec.scratch.join("own");
+    let mut layout = lay_out(spec, &program, &own_dir, &mut etc)?;
 
     let lock_path = spec.scratch.join(orphan::LOCK_FILE);
     let lock = File::create(&lock_path).and_then(|file| file.lock().map(|()| file));
     let lock = lock.with_context(|| format!("cannot lock {lock_path}"))?;
-    let doorway = Doorway::open(&spec.scratch.join("own"))?;
+    let doorway = Doorway::open(&own_dir)?;
 
     let init = program.command(&[INIT_FLAG]);
     let (channel, enclosure): (Channel, _) = match client {
         Some(client) => {
+            if spec.root == Root::HostSystem {
+                mount_whole_etc(&etc, &spec.scratch.join("etc"), &mut layout)?;
+            }
             let groups = rustix::process::getgroups()?.iter().map(|gid| gid.as_raw()).collect();
             let process = Process::Init(init);
             let plan = Plan { facts: client.facts, spec, layout: &layout, process, groups };
@@ -90,7 +97,7 @@ pub(super) fn prepare(
             (container.start(doorway.admit())?, Enclosure::Container(container))
         }
         None => {
-            let (channel, native) = NativeBox::start(spec, &layout, init, doorway)?;
+            let (channel, native) = NativeBox::start(spec, &layout, etc, init, doorway)?;
             (channel, Enclosure::Native(native))
         }
     };
@@ -99,39 +106,48 @@ pub(super) fn prepare(
     Ok(Box::new(Session { channel, enclosure, lock, gateway, spec, ui }))
 }
 
-fn lay_out(
+fn generate_etc(
     spec: &BoxSpec,
     ids: (u32, u32),
     program: &Program,
     proxy_port: Option<u16>,
-) -> Result<Layout> {
-    let on_host_system = spec.root == Root::HostSystem;
-    let has_bash = on_host_system && camino::Utf8Path::new("/bin/bash").exists();
-    let mut etc =
-        EtcFiles::accounts(&spec.user, ids, if has_bash { "/bin/bash" } else { "/bin/sh" });
+) -> Etc {
+    let has_bash = spec.root == Root::HostSystem && Utf8Path::new("/bin/bash").exists();
+    let mut etc = Etc::accounts(&spec.user, ids, if has_bash { "/bin/bash" } else { "/bin/sh" });
     if matches!(spec.network.mode, NetworkMode::Open | NetworkMode::None) {
-        let hosts =
-            format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", layout::hostname());
-        etc.0.insert("hosts", hosts);
+        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", etc::hostname());
+        etc.add("hosts", Entry::File(hosts.into()));
     }
     if let Some(port) = proxy_port {
         let command = program.command(&[CONNECT_FLAG, &port.to_string(), "%h", "%p"]).join(" ");
         let config = format!("Host * !localhost !127.0.0.1 !::1\n    ProxyCommand {command}\n");
-        etc.0.insert("ssh/ssh_config", config);
+        etc.add("ssh/ssh_config", Entry::File(config.into()));
     }
+    etc
+}
 
+/// Every mount but that of a whole `/etc`, which engines provide in different ways.
+fn lay_out(spec: &BoxSpec, program: &Program, own_dir: &Utf8Path, etc: &mut Etc) -> Result<Layout> {
     let mut layout = Layout::default();
-    match on_host_system {
-        true => host_system::mount(spec, etc, &mut layout)?,
-        false => etc.mount_each(&spec.scratch, &mut layout)?,
+    match spec.root {
+        Root::HostSystem => host_system::bring(spec, etc, &mut layout)?,
+        Root::Image(_) => etc.mount_each(&spec.scratch, &mut layout)?,
     }
-    let own_dir = spec.scratch.join("own");
-    std::fs::create_dir(&own_dir).with_context(|| format!("cannot create {own_dir}"))?;
+    std::fs::create_dir(own_dir).with_context(|| format!("cannot create {own_dir}"))?;
     layout.add_read_only(own_dir, OWN_DIR);
     program.mount(&mut layout);
     layout.add_spec(spec)?;
     layout.prune();
     mounts::protect_submounts(&mut layout)?;
-    mounts::create_mount_points(&layout, &spec.scratch)?;
+    mounts::create_mount_points(&layout, own_dir)?;
+    etc.give_way_to(&layout);
     Ok(layout)
+}
+
+fn mount_whole_etc(etc: &Etc, dir: &Utf8Path, layout: &mut Layout) -> Result<()> {
+    if !layout.has("/etc") {
+        etc.write(dir)?;
+        layout.add_read_only(dir, "/etc");
+    }
+    mounts::create_mount_points(layout, dir)
 }

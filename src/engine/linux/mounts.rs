@@ -5,14 +5,14 @@ use std::fs;
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::engine::layout::{Layout, create_parent};
+use crate::engine::etc::create_parent;
+use crate::engine::layout::Layout;
 
-/// Creates the mount points that lie in the directories agbox generated, which the box gets read-only.
-pub fn create_mount_points(layout: &Layout, scratch: &Utf8Path) -> Result<()> {
-    let generated = [scratch.join("etc"), scratch.join("own")];
+/// Creates the mount points that lie in a directory of agbox's own, which the box gets read-only.
+pub fn create_mount_points(layout: &Layout, generated: &Utf8Path) -> Result<()> {
     for mount in layout.binds() {
         let Some((outer, point)) = layout.beneath(&mount.target) else { continue };
-        if !generated.contains(&outer.source) || point.symlink_metadata().is_ok() {
+        if outer.source != generated || point.symlink_metadata().is_ok() {
             continue;
         }
         let created = match mount.source.is_dir() {
@@ -46,7 +46,7 @@ fn add_submounts(
             let Ok(rest) = point.strip_prefix(&source) else { continue };
             let target = mount.target.join(rest);
             let shown = layout.beneath(&target).is_some_and(|(outer, _)| outer == mount)
-                && layout.binds().all(|other| other.target != target);
+                && !layout.has(&target);
             // What the user cannot reach on the host, the box cannot reach either.
             if shown && resolve(point).is_some() {
                 found.push((point.clone(), target));

@@ -13,12 +13,17 @@ use rustix::mount::MountFlags;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::CapabilitySet;
 
+use crate::engine::etc::Etc;
+
 /// Root owns these, and needs no capability to change the host's kernel settings or device modes.
 const OWNED_BY_ROOT: [&str; 7] =
     ["/proc", "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 pub struct Lockdown {
     pub own_network: bool,
+    pub etc: Etc,
+    /// File systems to make read-only once `etc` is written.
+    pub in_memory: Vec<&'static str>,
     /// Files to make read-only where they are.
     pub sealed_files: Vec<Utf8PathBuf>,
     pub is_root: bool,
@@ -40,6 +45,8 @@ impl Lockdown {
             // Lets `--allow localhost:80` listen. If it fails, so does that listener, and it says so.
             let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
         }
+        self.etc.write("/etc".into())?;
+        self.in_memory.iter().copied().try_for_each(make_read_only)?;
         for file in self.sealed_files.iter().map(|file| file.as_str()) {
             rustix::mount::mount_bind(file, file)
                 .with_context(|| format!("cannot mount {file}"))?;

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use self::lockdown::Lockdown;
 use super::control::{Channel, Doorway};
+use crate::engine::etc::Etc;
 use crate::engine::layout::Layout;
 use crate::engine::{BoxSpec, Limits, Mount, NetworkMode, Root};
 use crate::error::{Hint, refusal};
@@ -48,10 +49,11 @@ impl NativeBox {
     pub fn start(
         spec: &BoxSpec,
         layout: &Layout,
+        etc: Etc,
         init: Vec<String>,
         doorway: Doorway,
     ) -> Result<(Channel, Self)> {
-        let mut command = command(spec, layout, init)?;
+        let mut command = command(spec, layout, etc, init)?;
         let (mut complaints, stderr) = std::io::pipe()?;
         let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
         command.stdin(null()?).stdout(null()?).stderr(stderr);
@@ -90,7 +92,12 @@ impl NativeBox {
 }
 
 #[allow(unsafe_code)]
-fn command(spec: &BoxSpec, layout: &Layout, init: Vec<String>) -> Result<hakoniwa::Command> {
+fn command(
+    spec: &BoxSpec,
+    layout: &Layout,
+    etc: Etc,
+    init: Vec<String>,
+) -> Result<hakoniwa::Command> {
     let root = spec.scratch.join("root");
     fs::create_dir(&root).with_context(|| format!("cannot create {root}"))?;
     for (name, target) in &layout.links {
@@ -106,6 +113,12 @@ fn command(spec: &BoxSpec, layout: &Layout, init: Vec<String>) -> Result<hakoniw
     }
     for dir in &layout.temporary {
         container.tmpfsmount(dir);
+    }
+    // The root is a directory on disk, where every file and mount point costs time twice over.
+    let in_memory: Vec<_> = ["/etc", "/sys"].into_iter().filter(|dir| !layout.has(dir)).collect();
+    for dir in &in_memory {
+        let options = MountOptions::NOSUID | MountOptions::NODEV;
+        container.mount("tmpfs", dir, "tmpfs", options, Some("mode=755".to_owned()));
     }
     let processors =
         Mount { source: PROCESSORS_DIR.into(), target: PROCESSORS_DIR.into(), writable: false };
@@ -123,8 +136,8 @@ fn command(spec: &BoxSpec, layout: &Layout, init: Vec<String>) -> Result<hakoniw
         }
     }
 
-    let lockdown =
-        Lockdown { own_network, sealed_files, is_root: rustix::process::getuid().is_root(), init };
+    let is_root = rustix::process::getuid().is_root();
+    let lockdown = Lockdown { own_network, etc, in_memory, sealed_files, is_root, init };
     // SAFETY: the closure runs in a fork of a threaded process. It makes system calls and allocates,
     // as hakoniwa does there, takes no other lock that agbox's threads hold, and ends in `exec`.
     Ok(unsafe { container.command_from_closure(move || lockdown.finish()) })

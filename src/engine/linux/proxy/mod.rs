@@ -96,7 +96,8 @@ impl Proxy {
 
     async fn answer(&self, request: Request<Incoming>, slot: Arc<OwnedSemaphorePermit>) -> Reply {
         let Some(destination) = destination(&request) else {
-            let text = "this is agbox's proxy; it takes CONNECT host:port and http:// URLs";
+            let text = "this is agbox's proxy; it takes CONNECT host:port and http:// URLs. \
+                        Other protocols need --network host";
             return own_reply(StatusCode::BAD_REQUEST, text);
         };
         let result = match *request.method() {
