@@ -171,21 +171,29 @@ impl Container {
     /// Starts the container and waits for `ready`, or for the container to end instead.
     #[cfg(target_os = "linux")]
     pub fn start<T>(&self, ready: impl Future<Output = Result<T>>) -> Result<T> {
+        use bollard::query_parameters::AttachContainerOptions;
+
+        use crate::error::Hint;
+
         let Self { client, name, .. } = self;
-        let ended = async {
-            // Most boxes are ready at once, and then the engine is spared the request.
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            client.wait(name, "not-running").await
+        let options = AttachContainerOptions {
+            stream: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
         };
         let started = client.runtime.block_on(signals::interruptible(async {
+            let output = client.api.attach_container(name, Some(options)).await?.output;
             client.api.start_container(name, None).await?;
+            let last_words =
+                output.map(|chunk| chunk.map(|text| text.to_string()).unwrap_or_default());
             tokio::select! {
                 ready = ready => ready,
-                _ = ended => Err(crate::error::refusal(
-                    "agbox's init ended as soon as it started",
-                    "the engine must run on this kernel, and an image must be for this processor; \
-                     --engine native needs neither",
-                )),
+                words = last_words.collect::<String>() => {
+                    Err(anyhow::Error::msg(words.trim().to_owned()))
+                        .context("agbox's init ended as soon as it started")
+                        .hint("try another --engine; an image must be for this machine's processor")
+                }
             }
         }));
         started

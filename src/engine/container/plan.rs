@@ -234,6 +234,8 @@ impl Plan<'_> {
             "user": self.user(),
             "groups": self.groups(),
             "userns": {"nsmode": if self.facts.rootless { "keep-id" } else { "host" }},
+            // Podman fills in the mapping for `keep-id` only if there is one to fill.
+            "idmappings": self.facts.rootless.then(|| json!({})),
             "manage_password": false,
             "use_image_hosts": self.network() == "none",
             "hostname": etc::hostname(),
@@ -293,6 +295,7 @@ mod tests {
             let podman = request(Flavor::Podman, rootless);
             assert_eq!(podman["user"], "1234:1234");
             assert_eq!(podman["userns"]["nsmode"], mode);
+            assert_eq!(podman["idmappings"].is_object(), rootless);
             assert_eq!(podman["groups"], groups);
         }
     }

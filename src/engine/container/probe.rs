@@ -55,9 +55,10 @@ async fn probe(socket: &Utf8Path) -> Result<(Docker, Facts)> {
     let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
     let version = api_version(&headers).context("what answers is neither Docker nor Podman")?;
     let api = Docker::connect_with_unix(socket.as_str(), REQUEST_PATIENCE_SECONDS, &version)?;
-    // Rootless engines and the desktop products' virtual machines are served by the user.
-    let facts = match cfg!(target_os = "linux") && served_by_root {
-        true => Facts { flavor, rootless: false, shares_kernel: true },
+    // Whatever else the user serves may be rootless, or a way into a virtual machine.
+    let is_users_podman = is_podman && socket.ends_with("podman/podman.sock");
+    let facts = match cfg!(target_os = "linux") && (served_by_root || is_users_podman) {
+        true => Facts { flavor, rootless: !served_by_root, shares_kernel: true },
         false => {
             let uname = rustix::system::uname();
             let kernel = uname.release().to_str().ok().filter(|_| cfg!(target_os = "linux"));
