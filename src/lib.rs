@@ -3,6 +3,7 @@
 //! `docs/architecture.md` maps the modules and says what each must not know.
 
 pub mod cli;
+pub mod continuity;
 pub mod engine;
 pub mod environment;
 pub mod error;

@@ -8,11 +8,10 @@ use serde_json::json;
 
 use super::{print, print_json};
 use crate::environment::Environment;
-use crate::history::{self, Archive, Damage, Hit, Overview, Query, Scope, markdown};
+use crate::history::{self, Archive, Hit, Overview, Query, Scope, markdown};
 use crate::plan::workspace::Workspace;
 use crate::ui::{Ui, count, printable, wants_color};
 
-const MAX_DAMAGED_NAMED: usize = 10;
 const TITLE_CHARS: usize = 60;
 
 #[derive(clap::Args)]
@@ -103,7 +102,7 @@ impl List {
             }
             std::io::stdout().write_all(text.as_bytes())?;
         }
-        warn_of(&found.damaged, ui);
+        found.warn_of_damage(ui);
         Ok(0)
     }
 }
@@ -154,7 +153,7 @@ impl Search {
                 ui.note(format!("these are the best {limit}; --limit shows more"));
             }
         }
-        warn_of(&found.damaged, ui);
+        found.warn_of_damage(ui);
         Ok(0)
     }
 }
@@ -172,20 +171,6 @@ fn snippet(Hit { snippet, subagent, .. }: &Hit, color: bool) -> String {
         done = place.end;
     }
     line + &printable(&snippet.text[done..])
-}
-
-pub fn warn_of(damaged: &[Damage], ui: Ui) {
-    if damaged.is_empty() {
-        return;
-    }
-    let mut message = count(damaged.len(), "damaged conversation") + ":";
-    for Damage { id, harness, cause } in damaged.iter().take(MAX_DAMAGED_NAMED) {
-        message += &format!("\n  {id} ({harness}) {}", history::one_line(cause, usize::MAX));
-    }
-    if damaged.len() > MAX_DAMAGED_NAMED {
-        message += "\n  and more, which --json names";
-    }
-    ui.warn(message);
 }
 
 /// Lays conversations out one to a line, fit for a terminal.

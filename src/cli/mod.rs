@@ -1,5 +1,6 @@
 //! The command line: arguments as typed, handed to the library, and an exit status back.
 
+mod continuity;
 mod history;
 mod manifest;
 
@@ -28,6 +29,11 @@ enum Command {
     Show(history::Show),
     /// Search prompts and replies
     Search(history::Search),
+    /// Write HANDOFF.md, from which another agent or harness can carry on
+    Handoff(continuity::Handoff),
+    /// Keep lasting notes on you and the project as knowledge items
+    #[command(subcommand)]
+    Knowledge(continuity::Knowledge),
     /// List, show and check the descriptions of harnesses
     #[command(subcommand)]
     Manifest(manifest::Command),
@@ -56,6 +62,8 @@ fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
         Command::History(command) => command.execute(env, ui),
         Command::Show(command) => command.execute(env, ui),
         Command::Search(command) => command.execute(env, ui),
+        Command::Handoff(command) => command.execute(env, ui),
+        Command::Knowledge(command) => command.execute(env, ui),
         Command::Manifest(command) => command.execute(env, ui),
     }
 }

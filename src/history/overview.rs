@@ -12,8 +12,9 @@ use super::refresh::{Known, Refresh};
 use super::{Archive, Query, Scope};
 use crate::environment::Environment;
 use crate::error::Hint;
-use crate::ui::Ui;
+use crate::ui::{Ui, count};
 
+const MAX_DAMAGED_NAMED: usize = 10;
 const SHORTEST_ID: usize = 8;
 
 #[derive(Debug, Serialize)]
@@ -54,6 +55,22 @@ pub struct Found<T> {
     /// The limit left some out.
     pub more: bool,
     pub damaged: Vec<Damage>,
+}
+
+impl<T> Found<T> {
+    pub fn warn_of_damage(&self, ui: Ui) {
+        if self.damaged.is_empty() {
+            return;
+        }
+        let mut message = count(self.damaged.len(), "damaged conversation") + ":";
+        for Damage { id, harness, cause } in self.damaged.iter().take(MAX_DAMAGED_NAMED) {
+            message += &format!("\n  {id} ({harness}) {}", super::one_line(cause, usize::MAX));
+        }
+        if self.damaged.len() > MAX_DAMAGED_NAMED {
+            message += "\n  and more, which `agbox history --json` names";
+        }
+        ui.warn(message);
+    }
 }
 
 /// The newest first.
