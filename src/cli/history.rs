@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::{print, print_json};
@@ -95,11 +96,8 @@ impl List {
             filter.note_nothing("no conversations", ui);
         } else {
             let table = Table::new(found.conversations.iter(), filter.all, env);
-            let mut text = table.header() + "\n";
-            for conversation in &found.conversations {
-                text += &table.row(conversation);
-                text.push('\n');
-            }
+            let rows = found.conversations.par_iter().map(|row| table.row(row) + "\n");
+            let text = table.header() + "\n" + &rows.collect::<String>();
             std::io::stdout().write_all(text.as_bytes())?;
         }
         found.warn_of_damage(ui);

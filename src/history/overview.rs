@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 use jiff::Timestamp;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::index::{Index, Lease, Rows};
@@ -75,18 +76,17 @@ impl<T> Found<T> {
 
 /// The newest first.
 pub fn list(env: &Environment, scope: &Scope, limit: usize, ui: Ui) -> Result<Found<Overview>> {
-    consult(env, scope, None, ui, |view| {
+    consult(env, scope, None, ui, |view, _| {
         let is_root = |at: &usize| view.roots[*at] == *at;
         let mut listed: Vec<usize> = (0..view.known.len()).filter(is_root).collect();
         listed.sort_unstable_by_key(|at| view.recency(*at));
-        let overviews = listed.iter().take(limit).map(|at| view.overview(*at)).collect();
+        let overviews = listed.par_iter().take(limit).map(|at| view.overview(*at)).collect();
         Ok((overviews, listed.len() > limit))
     })
 }
 
-/// An index that is in step with the stores, and the conversations of one scope in it.
+/// The conversations of one scope, as an up-to-date index has them.
 pub(super) struct View<'a> {
-    pub index: &'a Index,
     pub known: Vec<Known<'a>>,
     /// For each of `known`, where the conversation stands that it is folded into, or it itself.
     pub roots: Vec<usize>,
@@ -103,7 +103,7 @@ pub(super) fn consult<T>(
     scope: &Scope,
     query: Option<&Query>,
     ui: Ui,
-    answer: impl Fn(&View<'_>) -> Result<(Vec<T>, bool)>,
+    answer: impl Fn(&View<'_>, &Index) -> Result<(Vec<T>, bool)>,
 ) -> Result<Found<T>> {
     let lease = Lease::take(env, ui)?;
     let candidates = |index: &Index| query.map_or(Ok(HashMap::new()), |q| index.candidates(q));
@@ -122,7 +122,7 @@ pub(super) fn consult<T>(
         let damaged = damage(&known);
         known.retain(|(conversation, _)| workspace.is_none() || conversation.workspace().is_some());
         let candidates = if changed { candidates(&index)? } else { early };
-        let (conversations, more) = answer(&View::new(&archive, &index, known, candidates))?;
+        let (conversations, more) = answer(&View::new(&archive, known, candidates), &index)?;
         Ok::<_, anyhow::Error>(Found { conversations, more, damaged })
     };
     let found = match loaded.and_then(attempt) {
@@ -149,12 +149,7 @@ fn damage(known: &[Known<'_>]) -> Vec<Damage> {
 }
 
 impl<'a> View<'a> {
-    fn new(
-        archive: &'a Archive,
-        index: &'a Index,
-        known: Vec<Known<'a>>,
-        candidates: HashMap<i64, f64>,
-    ) -> Self {
+    fn new(archive: &'a Archive, known: Vec<Known<'a>>, candidates: HashMap<i64, f64>) -> Self {
         let name = |(conversation, _): &Known<'a>| (conversation.harness(), conversation.id);
         let mut places: Option<HashMap<_, usize>> = None;
         let (mut roots, mut subagents) = (Vec::with_capacity(known.len()), vec![0; known.len()]);
@@ -171,7 +166,7 @@ impl<'a> View<'a> {
         let units = archive.stores.iter().flat_map(|store| store.catalog.listing.units.keys());
         let mut ids: Vec<&str> = units.map(String::as_str).collect();
         ids.sort();
-        Self { index, known, roots, candidates, subagents, ids }
+        Self { known, roots, candidates, subagents, ids }
     }
 
     /// Sorts the newest first.

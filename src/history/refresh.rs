@@ -1,13 +1,13 @@
 //! Brings the index in step with the stores: reads what changed, and forgets what is gone.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, statat};
+use rustix::fs::{AtFlags, Mode, OFlags, open, statat};
 
 use super::archive::Store;
 use super::index::{Index, Row, Rows, Searchable, Text};
@@ -153,7 +153,8 @@ fn searchable(transcript: &Transcript) -> Searchable {
 
 /// Tells with one system call for each file whether a conversation of a store has changed.
 struct Watcher {
-    root: Option<File>,
+    /// The directories at the top of the store. Starting there shortens every look-up.
+    tops: Vec<(String, OwnedFd)>,
     /// Another manifest or another store reads differently.
     seed: Digest,
 }
@@ -169,7 +170,15 @@ impl Watcher {
     fn new(store: &Store) -> Self {
         let (root, manifest) = (store.harness.store(), &store.harness.manifest);
         let seed = Digest::of_all([root.as_str(), &manifest.source.text]);
-        Self { root: File::open(root).ok(), seed }
+        let transcript = &manifest.transcript;
+        let paths = transcript.sources.iter().filter_map(|source| source.path.as_ref());
+        let paths = paths.chain(transcript.title_file.as_ref().map(|file| &file.path));
+        let mains = manifest.parts.iter().filter(|part| part.main).map(|part| part.path.top());
+        let open = |top: &str| {
+            let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+            Some((format!("{top}/"), open(root.join(top).as_str(), flags, Mode::empty()).ok()?))
+        };
+        Self { tops: mains.chain(paths.map(|path| path.top())).filter_map(open).collect(), seed }
     }
 
     /// The state of the main and title files, and then the state with each further source.
@@ -197,7 +206,8 @@ impl Watcher {
     /// This follows links on the way, but only to notice a change: reading follows none.
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
     fn add(&self, look: Look, path: &str) -> Look {
-        let stat = self.root.as_ref().map(|root| statat(root, path, AtFlags::SYMLINK_NOFOLLOW));
+        let start = self.tops.iter().find_map(|(top, dir)| Some((dir, path.strip_prefix(top)?)));
+        let stat = start.map(|(dir, rest)| statat(dir, rest, AtFlags::SYMLINK_NOFOLLOW));
         let Some(Ok(stat)) = stat else { return look };
         let (seconds, nanoseconds) = (stat.st_mtime as i64, stat.st_mtime_nsec as i64);
         let changed = [stat.st_ctime as i64, stat.st_ctime_nsec as i64];

@@ -45,7 +45,7 @@ pub fn search(
     limit: usize,
     ui: Ui,
 ) -> Result<Found<Hit>> {
-    consult(env, scope, Some(query), ui, |view| {
+    consult(env, scope, Some(query), ui, |view, index| {
         let scored = view.known.iter().enumerate();
         let scored =
             scored.filter_map(|(at, (_, row))| Some((*view.candidates.get(&row.key)?, at)));
@@ -57,7 +57,7 @@ pub fn search(
         for (_, at) in ranked {
             let ((conversation, row), root) = (&view.known[at], view.roots[at]);
             if !shown.contains(&root)
-                && let Some(snippet) = snippet(&view.index.text(row.key)?, query)
+                && let Some(snippet) = snippet(&index.text(row.key)?, query)
             {
                 if hits.len() == limit {
                     return Ok((hits, true));

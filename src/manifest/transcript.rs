@@ -127,6 +127,11 @@ impl ConversationPath {
     pub fn of(&self, id: &str) -> String {
         self.0.join(id)
     }
+
+    /// The directory at the top of the store.
+    pub fn top(&self) -> &str {
+        self.0[0].split('/').next().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

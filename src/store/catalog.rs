@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{LogLine, MAX_MAP_BYTES, Names, map_entries};
 use super::{Claim, Listing, Unit, Walker, read_claim};
 use crate::files::{Lines, Stamp, Tree, create_private_dir, private_file, replace_file};
-use crate::manifest::{Harness, MergeFormat};
+use crate::manifest::{Harness, MergeFormat, Part};
 use crate::ui::Ui;
 
 const MEMORY_FILE: &str = "owners.v1.jsonl";
@@ -46,10 +46,29 @@ pub struct Catalog {
 impl Catalog {
     /// `state` is agbox's own directory for this store.
     pub fn open(harness: &Harness, state: &Utf8Path, ui: Ui) -> Result<Self> {
+        let (catalog, remembered) = Self::read(harness, state, |_| true, ui)?;
+        if remembered > 2 * catalog.listing.units.len() + 1_000 {
+            catalog.forget_the_deleted();
+        }
+        Ok(catalog)
+    }
+
+    /// Lists only the main files, which is quicker and tells as much of each conversation's owner.
+    pub fn open_mains(harness: &Harness, state: &Utf8Path, ui: Ui) -> Result<Self> {
+        Ok(Self::read(harness, state, |part| part.main, ui)?.0)
+    }
+
+    /// Also returns how many owners were remembered.
+    fn read(
+        harness: &Harness,
+        state: &Utf8Path,
+        wanted: fn(&Part) -> bool,
+        ui: Ui,
+    ) -> Result<(Self, usize)> {
         let tree = Tree::user_store(harness.store());
         let (listing, memories) = std::thread::scope(|scope| {
             let memories = scope.spawn(|| recall(&state.join(MEMORY_FILE)));
-            let listing = Listing::read(&tree, &harness.manifest.parts, |_| true);
+            let listing = Listing::read(&tree, &harness.manifest.parts, wanted);
             (listing, memories.join().expect("recalling does not panic"))
         });
         let mut catalog =
@@ -57,10 +76,7 @@ impl Catalog {
         let remembered = memories.len();
         catalog.adopt(harness, memories);
         catalog.learn(harness, ui);
-        if remembered > 2 * catalog.listing.units.len() + 1_000 {
-            catalog.forget_the_deleted();
-        }
-        Ok(catalog)
+        Ok((catalog, remembered))
     }
 
     pub fn owner(&self, id: &str) -> Option<&Owner> {
