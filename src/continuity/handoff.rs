@@ -183,7 +183,7 @@ fn steps(has_issues: bool, has_mail: bool, lines: Option<&str>) -> String {
         Some(match lines {
             Some(lines) => format!("Read {lines} of {recorder}, the whole conversation."),
             None => {
-                format!("Leave {recorder}, the whole conversation, unread unless you are stuck.")
+                format!("Do not read {recorder} now. It holds the whole conversation.")
             }
         }),
         Some("Look over the knowledge items below, and read those that bear on the work.".into()),
