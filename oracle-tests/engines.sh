@@ -40,6 +40,7 @@ launch() {
 launch_docker() {
     mkdir -p "$dir/docker"
     echo '{}' >"$dir/docker/daemon.json"
+    rm -f "$dir/docker/own.pid"
     launch docker dockerd --host "unix://$dir/docker.sock" --config-file "$dir/docker/daemon.json" \
         --data-root "$dir/docker/data" --exec-root "$dir/docker/x" --pidfile "$dir/docker/own.pid" \
         --iptables=false --ip-masq=false

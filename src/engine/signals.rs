@@ -150,6 +150,7 @@ impl Events {
         }
     }
 
+    #[cfg(target_os = "linux")]
     pub fn is_stopping(&self) -> bool {
         self.phase != Phase::Running
     }
