@@ -21,6 +21,7 @@ use crate::ui::Ui;
 /// An interrupted build keeps all but this much of its work.
 const COMMIT_EVERY: Duration = Duration::from_secs(3);
 const MANY_TO_READ: usize = 50;
+const LARGE_FILE_BYTES: i64 = 2 << 20;
 /// Some harnesses note only whole seconds.
 const CLOCK_SLACK_MS: i64 = 2_000;
 
@@ -84,24 +85,28 @@ impl<'a> Refresh<'a> {
         Ok((known, changed))
     }
 
-    /// Reads on every core while this thread writes. The channel bounds the memory.
+    /// Reads on every core while this thread writes. To bound the memory, it reads the large
+    /// conversations itself, one at a time.
     fn add(
         &self,
         index: &Index,
         unread: &[(Conversation<'a>, &Watcher)],
         known: &mut Vec<Known<'a>>,
     ) -> Result<()> {
-        let ui = self.ui.quiet(unread.len() < MANY_TO_READ);
+        let is_small = |(conversation, watcher): &&(_, &Watcher)| {
+            watcher.look(*conversation, usize::MAX).all(|look| look.largest <= LARGE_FILE_BYTES)
+        };
+        let (small, large): (Vec<_>, Vec<_>) = unread.par_iter().partition(is_small);
+        let ui = self.ui.quiet(small.len() < MANY_TO_READ && large.is_empty());
         let progress = ui.progress("indexing conversations", unread.len() as u64);
+        let read = |&(conversation, watcher)| (conversation, self.read(conversation, watcher));
         let (sender, receiver) = sync_channel(4);
         std::thread::scope(|scope| {
-            scope.spawn(move || {
-                unread.par_iter().try_for_each_with(sender, |sender, (conversation, watcher)| {
-                    sender.send((*conversation, self.read(*conversation, watcher))).ok()
-                })
-            });
+            let small = small.into_par_iter().map(read);
+            scope.spawn(|| small.try_for_each_with(sender, |sender, one| sender.send(one).ok()));
+            let all = receiver.into_iter().chain(large.into_iter().map(read));
             let mut committed = Instant::now();
-            for (conversation, (row, text)) in progress.wrap_iter(receiver.into_iter()) {
+            for (conversation, (row, text)) in progress.wrap_iter(all) {
                 let key = index.add(conversation.harness(), conversation.id, &row, text)?;
                 known.push((conversation, Row { key, ..row }));
                 if committed.elapsed() > COMMIT_EVERY {
@@ -117,7 +122,7 @@ impl<'a> Refresh<'a> {
         // Before reading, so that a write in between shows as a change next time.
         let looks: Vec<Look> = watcher.look(conversation, usize::MAX).collect();
         let transcript = Transcript::read(conversation);
-        let Look { fingerprint, modified } = looks[transcript.sources_tried];
+        let Look { fingerprint, modified, .. } = looks[transcript.sources_tried];
         // A file's time is the finer one, but copying a store or merely opening it changes that.
         let said = transcript.last_time().map(|time| time.as_millisecond());
         let active = said.filter(|said| modified - said > CLOCK_SLACK_MS).unwrap_or(modified);
@@ -129,7 +134,8 @@ impl<'a> Refresh<'a> {
 }
 
 fn searchable(transcript: &Transcript) -> Searchable {
-    let mut body = String::new();
+    let length = transcript.entries.iter().map(|entry| entry.text.len() + 1).sum();
+    let mut body = String::with_capacity(length);
     let mut prompts = 0;
     for entry in &transcript.entries {
         match entry.kind {
@@ -159,11 +165,12 @@ struct Watcher {
     seed: Digest,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Look {
     fingerprint: i64,
     /// Milliseconds since 1970.
     modified: i64,
+    largest: i64,
 }
 
 impl Watcher {
@@ -185,7 +192,7 @@ impl Watcher {
     fn look(&self, conversation: Conversation<'_>, sources: usize) -> impl Iterator<Item = Look> {
         let transcript = &conversation.store.harness.manifest.transcript;
         let main = conversation.main.path.as_str();
-        let mut first = self.add(Look { fingerprint: self.seed.0 as i64, modified: 0 }, main);
+        let mut first = self.add(Look { fingerprint: self.seed.0 as i64, ..Look::default() }, main);
         if let Some(file) = &transcript.title_file {
             first.fingerprint = self.add(first, &file.path.of(conversation.id)).fingerprint;
         }
@@ -214,6 +221,10 @@ impl Watcher {
         let numbers = [look.fingerprint, stat.st_size as i64, seconds, nanoseconds];
         let fingerprint = Digest::of_all(numbers.into_iter().chain(changed).map(i64::to_le_bytes));
         let modified = seconds.saturating_mul(1_000).saturating_add(nanoseconds / 1_000_000);
-        Look { fingerprint: fingerprint.0 as i64, modified: look.modified.max(modified) }
+        Look {
+            fingerprint: fingerprint.0 as i64,
+            modified: look.modified.max(modified),
+            largest: look.largest.max(stat.st_size as i64),
+        }
     }
 }
