@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use rusqlite::{Connection, OpenFlags, params};
 
-use super::Query;
+use super::words::{OVERFLOW, Query};
 use crate::environment::Environment;
 use crate::error::Hint;
 use crate::files::{create_private_dir, found, private_file};
@@ -154,9 +154,11 @@ impl Index {
 
     /// The keys of the conversations that may match, with their scores; lower is better.
     pub fn candidates(&self, query: &Query) -> Result<HashMap<i64, f64>> {
-        let sql = "SELECT rowid, bm25(terms, 2.0, 1.0) FROM terms WHERE terms MATCH ?";
+        // Of two rows for one key, the later stays.
+        let sql = "SELECT rowid, 0.0 FROM terms WHERE terms MATCH ? UNION ALL
+                   SELECT rowid, bm25(terms, 2.0, 1.0) FROM terms WHERE terms MATCH ?";
         let mut statement = self.0.prepare(sql)?;
-        let rows = statement.query_map([query.expression()], |row| row.try_into())?;
+        let rows = statement.query_map([OVERFLOW, &query.expression()], |row| row.try_into())?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
@@ -200,7 +202,11 @@ impl Index {
         ])?;
         if let Some(Searchable { text, prompt_terms, reply_terms }) = text {
             let mut texts = self.0.prepare_cached("INSERT INTO texts VALUES (?, ?, ?)")?;
-            texts.execute(params![key, text.first_turn, text.body])?;
+            // SQLite copies what it is given, so ours is freed before it builds the row.
+            texts.raw_bind_parameter(1, key)?;
+            texts.raw_bind_parameter(2, text.first_turn)?;
+            texts.raw_bind_parameter(3, text.body)?;
+            texts.raw_execute()?;
             let sql = "INSERT INTO terms (rowid, prompts, replies) VALUES (?, ?, ?)";
             self.0.prepare_cached(sql)?.execute(params![key, prompt_terms, reply_terms])?;
         }

@@ -18,7 +18,9 @@ const MAX_WORDS: usize = 64;
 /// More would not narrow the candidates further.
 const MAX_TERMS_OF_A_WORD: usize = 16;
 /// Bounds the memory for text such as base64, whose terms never repeat.
-const MAX_TERMS_COUNTED: usize = 1 << 17;
+const MAX_TERMS: usize = 1 << 17;
+/// Stands for the terms beyond that limit, and makes a text a candidate for every query.
+pub const OVERFLOW: &str = "overflow";
 const TERM_LETTERS: usize = 7;
 
 /// Lower case, with every character at the offset that it had.
@@ -75,23 +77,19 @@ fn push_term(terms: &mut String, hash: u64) {
 pub fn terms<'a>(texts: impl Iterator<Item = &'a str>) -> String {
     let mut terms = String::new();
     let mut counts = HashMap::<u64, u32>::new();
-    let mut flush = |counts: &mut HashMap<u64, u32>| {
-        for (hash, count) in counts.drain() {
-            (0..=count.ilog2()).for_each(|_| push_term(&mut terms, hash));
-        }
-    };
     for text in texts {
         for_each_piece(&fold(text), |piece, pair| {
             for term in [Some(piece), pair].into_iter().flatten() {
-                *counts.entry(xxh3_64(term.as_bytes())).or_default() += 1;
-            }
-            if counts.len() >= MAX_TERMS_COUNTED {
-                flush(&mut counts);
+                if counts.len() < MAX_TERMS {
+                    *counts.entry(xxh3_64(term.as_bytes())).or_default() += 1;
+                }
             }
         });
     }
-    flush(&mut counts);
-    terms
+    for (hash, count) in &counts {
+        (0..=count.ilog2()).for_each(|_| push_term(&mut terms, *hash));
+    }
+    terms + if counts.len() < MAX_TERMS { "" } else { OVERFLOW }
 }
 
 /// Words that must all occur in a conversation, in any case.
