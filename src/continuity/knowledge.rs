@@ -14,6 +14,7 @@ use crate::files::{Tree, create_private_dir, entries, found, without_bom};
 use crate::history::one_line;
 use crate::manifest::transcript::Knowledge;
 use crate::manifest::{Harness, Library};
+use crate::store::STAGING_PREFIX;
 
 const GENERATOR: &str = "agbox";
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -60,6 +61,15 @@ impl Shelf {
         let path = format!("{name}/{}", self.layout.metadata);
         let bytes = self.tree.read(&path, MAX_FILE_BYTES).ok()??;
         serde_json::from_slice(without_bom(&bytes)).ok().filter(Value::is_object)
+    }
+
+    /// Nothing is there but what an interrupted sync can leave.
+    fn is_vacant(&self, name: &str) -> bool {
+        let is_staged = |name: &str| name.starts_with(STAGING_PREFIX);
+        let all_staged = self.tree.dir(name).and_then(|dir| {
+            Ok(entries(&dir)?.all(|entry| entry.is_ok_and(|(name, _)| is_staged(&name))))
+        });
+        found(all_staged).is_ok_and(|all_staged| all_staged != Some(false))
     }
 
     fn item(&self, desk: &Desk<'_>, name: &str) -> Option<Item> {
@@ -167,8 +177,7 @@ impl Change {
     fn plan(desk: &Desk<'_>, shelf: &Shelf, source: Source, new: String) -> Result<Option<Self>> {
         let name = name_of(desk, source);
         let earlier = shelf.metadata(&name).filter(|found| is_made_from(desk, source, found));
-        let is_empty = || shelf.tree.dir(&name)?.entries().map(|mut all| all.next().is_none());
-        if earlier.is_none() && !found(is_empty()).is_ok_and(|empty| empty != Some(false)) {
+        if earlier.is_none() && !shelf.is_vacant(&name) {
             let headline = format!("{} was not made by agbox", shelf.root.join(&name));
             return Err(refusal(headline, "rename it and try again; nothing was written"));
         }
