@@ -14,6 +14,7 @@ pub mod oracle;
 pub mod plan;
 pub mod state;
 pub mod store;
+pub mod sync;
 #[cfg(test)]
 pub mod testing;
 pub mod ui;

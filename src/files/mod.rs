@@ -3,12 +3,14 @@
 mod content;
 mod durable;
 mod lines;
+mod parallel;
 mod text;
 mod tree;
 
 pub use content::{Digest, Stamp, copy, digest};
 pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
 pub use lines::{Line, Lines, MAX_LINE_BYTES};
+pub use parallel::in_parallel;
 pub use text::{parse_toml, read_text, without_bom};
 pub use tree::{Tree, entries, split, stamp_of};
 

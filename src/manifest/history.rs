@@ -144,6 +144,9 @@ pub struct Table {
     pub conversation_path: Option<String>,
     /// Makes the database where it is missing. Without this the harness is left to rebuild it.
     pub create: Option<String>,
+    /// Without `create`: a box gets the host's schema, and all the rows of these tables.
+    #[serde(default)]
+    pub schema_tables: Vec<String>,
     /// Repairs the box's indexes after rows have left it.
     pub after_delete: Option<String>,
 }

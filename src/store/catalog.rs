@@ -13,7 +13,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::records::{LogLine, MAX_MAP_BYTES, Names, map_entries};
-use super::{Claim, Listing, Unit, Walker, read_claim};
+use super::{Claim, Listing, Unit, Walker};
 use crate::files::{Lines, Stamp, Tree, create_private_dir, private_file, replace_file};
 use crate::manifest::{Harness, MergeFormat, Part};
 use crate::ui::Ui;
@@ -89,22 +89,14 @@ impl Catalog {
         units.filter_map(|(id, unit)| Some((id.as_str(), unit, self.owners.get(id)?)))
     }
 
-    /// Takes in a unit that was just published. For a conversation that names no workspace, this
-    /// is the only record of which box made it.
-    pub fn add(&mut self, key: &str, unit: &Unit, owner: Owner) {
-        let known = self.listing.units.entry(key.to_owned()).or_default();
-        let new: Vec<_> =
-            unit.items.iter().filter(|item| item.regular && !known.items.contains(item)).collect();
-        known.items.extend(new.into_iter().cloned());
-        if Unit::is_conversation(key) && self.owners.get(key) != Some(&owner) {
-            self.remember(&[Memory(
-                key.to_owned(),
-                owner.workspace.clone(),
-                owner.parent.clone(),
-                None,
-            )]);
-            self.owners.insert(key.to_owned(), owner);
-        }
+    /// Records which box made a conversation that names no workspace itself.
+    pub fn remember_maker(
+        state: &Utf8Path,
+        id: &str,
+        workspace: &Utf8Path,
+        parent: Option<String>,
+    ) {
+        remember(state, &[Memory(id.to_owned(), Some(workspace.to_owned()), parent, None)]);
     }
 
     fn adopt(&mut self, harness: &Harness, memories: Vec<Memory>) {
@@ -127,7 +119,8 @@ impl Catalog {
         let progress =
             ui.quiet(new.len() < MANY_TO_READ).progress("reading conversations", new.len() as u64);
         for id in progress.wrap_iter(new.iter()) {
-            let Claim { workspace, parent } = self.claim(harness, id);
+            let Claim { workspace, parent } =
+                self.listing.units[id].claim(harness, &self.tree, &self.state);
             self.owners.insert(
                 id.clone(),
                 Owner { workspace, parent: parent.filter(|parent| parent != id) },
@@ -154,17 +147,7 @@ impl Catalog {
         }
         let is_settled = |stamp: Stamp| stamp.time().elapsed().is_ok_and(|age| age > SETTLING_TIME);
         memories.retain(|memory| memory.3.is_none_or(is_settled));
-        self.remember(&memories);
-    }
-
-    /// What the host's copy says now. One that cannot be read names nothing.
-    pub fn claim(&self, harness: &Harness, id: &str) -> Claim {
-        let parts = &harness.manifest.parts;
-        let main = self.listing.units.get(id).and_then(|unit| unit.main(parts));
-        let read = |main: &super::Item| {
-            read_claim(harness, parts[main.part].kind, &self.tree, &main.path, &self.state).ok()
-        };
-        main.and_then(read).unwrap_or_default()
+        remember(&self.state, &memories);
     }
 
     /// A conversation's id, then its parent's, and so on.
@@ -209,14 +192,6 @@ impl Catalog {
         mentions
     }
 
-    /// A failure to remember only costs time later, so it stops nothing.
-    fn remember(&self, memories: &[Memory]) {
-        if !memories.is_empty() && create_private_dir(&self.state).is_ok() {
-            let file = private_file().append(true).open(self.state.join(MEMORY_FILE));
-            let _ = file.and_then(|mut file| file.write_all(&encode(memories)));
-        }
-    }
-
     fn forget_the_deleted(&self) {
         let owned = self.conversations().filter(|(_, _, owner)| owner.workspace.is_some());
         let memories: Vec<_> = owned
@@ -231,6 +206,14 @@ impl Catalog {
 fn main_stamp(harness: &Harness, walker: &mut Walker<'_>, unit: &Unit) -> Stamp {
     let main = unit.main(&harness.manifest.parts);
     main.and_then(|main| walker.stamp(main).ok().flatten()).unwrap_or_default()
+}
+
+/// A failure to remember only costs time later, so it stops nothing.
+fn remember(state: &Utf8Path, memories: &[Memory]) {
+    if !memories.is_empty() && create_private_dir(state).is_ok() {
+        let file = private_file().append(true).open(state.join(MEMORY_FILE));
+        let _ = file.and_then(|mut file| file.write_all(&encode(memories)));
+    }
 }
 
 /// Each line starts with its newline, so a torn one never spoils the next.

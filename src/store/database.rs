@@ -162,3 +162,8 @@ pub fn with_snapshot<T>(
     snapshot(tree, path, &copy)?;
     read(&copy)
 }
+
+/// A table's or column's name as SQL.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

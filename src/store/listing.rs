@@ -40,8 +40,6 @@ pub struct Listing {
     pub strays: Vec<String>,
     /// Directories of a box that could not be read, with the cause.
     pub unreadable: Vec<(String, String)>,
-    /// Staged files that a crash left behind.
-    pub leftovers: Vec<String>,
 }
 
 impl Unit {
@@ -56,6 +54,26 @@ impl Unit {
 
     pub fn mains<'a>(&'a self, parts: &[Part]) -> impl Iterator<Item = &'a Item> {
         self.items.iter().filter(|item| item.regular && parts[item.part].main)
+    }
+}
+
+impl Item {
+    /// What is at `path` now, if anything.
+    pub fn probe(tree: &Tree, parts: &[Part], part: usize, path: String) -> Result<Option<Self>> {
+        let metadata =
+            tree.metadata(&path).with_context(|| format!("cannot read {}", tree.path(&path)))?;
+        Ok(metadata.map(|metadata| Self {
+            regular: is_regular(&parts[part], metadata.file_type()),
+            path,
+            part,
+        }))
+    }
+}
+
+fn is_regular(part: &Part, file_type: FileType) -> bool {
+    match part.kind {
+        PartKind::Directory => file_type.is_dir(),
+        _ => file_type.is_file(),
     }
 }
 
@@ -114,18 +132,18 @@ impl Reader<'_> {
             }
             let path = [at, "/", &name].concat();
             if name.starts_with(STAGING_PREFIX) {
-                self.listing.leftovers.push(path);
                 continue;
             }
             let fits = |index: &usize| self.parts[*index].path.match_name(level, &name).is_some();
             let ends_here = |index: &usize| self.parts[*index].path.depth() == level + 1;
             let whole = || candidates.iter().copied().filter(ends_here).filter(fits);
-            if let Some(part) =
-                whole().find(|part| self.is_regular(*part, file_type)).or_else(|| whole().next())
+            if let Some(part) = whole()
+                .find(|part| is_regular(&self.parts[*part], file_type))
+                .or_else(|| whole().next())
             {
                 let id = self.parts[part].path.match_start(&path).and_then(|found| found.id);
                 let key = id.unwrap_or(&path).to_owned();
-                let regular = self.is_regular(part, file_type);
+                let regular = is_regular(&self.parts[part], file_type);
                 self.matches.push((key, Item { path, part, regular }));
                 continue;
             }
@@ -140,13 +158,6 @@ impl Reader<'_> {
             }
         }
         Ok(())
-    }
-
-    fn is_regular(&self, part: usize, file_type: FileType) -> bool {
-        match self.parts[part].kind {
-            PartKind::Directory => file_type.is_dir(),
-            _ => file_type.is_file(),
-        }
     }
 
     fn is_sidecar(&self, path: &str, candidates: &[usize]) -> bool {

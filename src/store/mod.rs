@@ -11,4 +11,4 @@ mod walk;
 pub use catalog::{Catalog, Owner};
 pub use listing::{Item, Listing, STAGING_PREFIX, Unit};
 pub use owner::{Claim, read_claim};
-pub use walk::{FileEntry, MAX_FILE_BYTES, UnitFiles, Walker};
+pub use walk::{FileEntry, MAX_FILE_BYTES, UnitFiles, Walker, walk_all};

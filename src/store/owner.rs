@@ -21,6 +21,17 @@ pub struct Claim {
     pub parent: Option<String>,
 }
 
+impl super::Unit {
+    /// What a conversation in the user's store says now. One that cannot be read names nothing.
+    pub fn claim(&self, harness: &Harness, tree: &Tree, work: &Utf8Path) -> Claim {
+        let parts = &harness.manifest.parts;
+        let read = |main: &super::Item| {
+            read_claim(harness, parts[main.part].kind, tree, &main.path, work).ok()
+        };
+        self.main(parts).and_then(read).unwrap_or_default()
+    }
+}
+
 /// Reads a file of the user's store, or a private copy. `work` is a private directory.
 pub fn read_claim(
     harness: &Harness,

@@ -172,3 +172,16 @@ impl Walk<'_> {
         Ok(())
     }
 }
+
+/// Walks many units side by side, and keeps what `pick` makes of each.
+pub fn walk_all<R: Send>(
+    tree: &Tree,
+    parts: &[Part],
+    units: &[(&String, &Unit)],
+    pick: impl Fn(&str, &Unit, UnitFiles) -> Option<R> + Sync,
+) -> Vec<R> {
+    crate::files::in_parallel(units, 32, |share| {
+        let mut walker = Walker::new(tree, parts);
+        share.iter().filter_map(|(key, unit)| pick(key, unit, walker.files(unit))).collect()
+    })
+}

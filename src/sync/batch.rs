@@ -1,0 +1,103 @@
+//! Lands staged units in either direction, with the ledger written so that a crash at any step is
+//! never mistaken for a conflict or a deletion.
+
+use std::fs::File;
+
+use anyhow::Result;
+use cap_std::fs::MetadataExt;
+
+use super::Syncer;
+use super::ledger::{Change, Entries, Entry, Note};
+use super::side::Direction;
+use super::transfer::{Staged, land};
+use crate::files::Unsynced;
+
+/// Bounds the open files and the space that staged copies take.
+pub const UNITS_PER_BATCH: usize = 64;
+
+pub struct StagedUnit<'a> {
+    pub key: String,
+    /// The ledger's entries for the files that stay as they are.
+    pub entries: Entries,
+    pub files: Vec<Staged<'a>>,
+    pub _lock: Option<File>,
+}
+
+fn entry(file: &Staged<'_>, direction: Direction) -> Entry {
+    let (host, boxed) = match direction {
+        Direction::ToHost => (file.stamp, file.source_stamp),
+        Direction::ToBox => (file.source_stamp, file.stamp),
+    };
+    Entry { digest: file.digest, host, boxed }
+}
+
+impl Syncer<'_> {
+    /// Returns how each unit fared. On the host it has then been synced and read back.
+    pub(super) fn land_batch(
+        &mut self,
+        units: &[StagedUnit<'_>],
+        direction: Direction,
+        mut unsynced: Unsynced,
+    ) -> Result<Vec<Result<()>>> {
+        if units.is_empty() {
+            return Ok(Vec::new());
+        }
+        // An append needs no note: a log that starts with the other side's is known to be ahead.
+        let notes = units.iter().flat_map(|unit| {
+            unit.files.iter().filter(|file| !file.is_appended()).map(|file| Note {
+                key: unit.key.clone(),
+                path: file.path.clone(),
+                entry: entry(file, direction),
+                direction,
+                inode: file.inode,
+            })
+        });
+        self.note_store();
+        self.ledger.record(Change::Notes(notes.collect()));
+        if let Some(ledger) = self.ledger.write()?.filter(|_| direction == Direction::ToHost) {
+            unsynced.add(ledger)?;
+        }
+        unsynced.sync()?;
+
+        let (_, to) = self.sides(direction);
+        let mut outcomes: Vec<_> =
+            units.iter().map(|unit| land(&unit.files, to, &mut unsynced)).collect();
+        // Were the ledger to reach the disk first, a lost rename would read as a deletion.
+        unsynced.sync()?;
+        for (unit, outcome) in units.iter().zip(&mut outcomes) {
+            if outcome.is_ok() && to.is_host() {
+                *outcome = unit.files.iter().try_for_each(|file| file.verify(to));
+            }
+        }
+        let landed: Vec<_> =
+            units.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).collect();
+        self.ledger.notes.retain(|note| landed.iter().all(|(unit, _)| unit.key != note.key));
+        for (unit, _) in landed {
+            let mut entries = unit.entries.clone();
+            entries
+                .extend(unit.files.iter().map(|file| (file.path.clone(), entry(file, direction))));
+            self.ledger.set_unit(&unit.key, entries);
+        }
+        self.adopt_landed_notes();
+        Ok(outcomes)
+    }
+
+    /// Finishes the bookkeeping of a sync that crashed.
+    pub(super) fn resolve_notes(&mut self) {
+        if !self.ledger.notes.is_empty() {
+            self.adopt_landed_notes();
+        }
+    }
+
+    fn adopt_landed_notes(&mut self) {
+        for note in std::mem::take(&mut self.ledger.notes) {
+            let destination = self.sides(note.direction).1.tree.metadata(&note.path);
+            if destination.is_ok_and(|file| file.is_some_and(|file| file.ino() == note.inode)) {
+                let mut entries = self.ledger.entries(&note.key);
+                entries.insert(note.path, note.entry);
+                self.ledger.set_unit(&note.key, entries);
+            }
+        }
+        self.ledger.record(Change::Notes(Vec::new()));
+    }
+}

@@ -1,0 +1,266 @@
+//! Puts this workspace's conversations in the box, and takes out those that no longer belong there.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Result, ensure};
+use camino::Utf8Path;
+
+use super::Syncer;
+use super::batch::{StagedUnit, UNITS_PER_BATCH};
+use super::compare::{Verdict, is_as_recorded};
+use super::ledger::{Change, Entries};
+use super::side::Direction;
+use super::transfer::Staged;
+use crate::error::{one_line, refusal};
+use crate::files::{Unsynced, entries, in_parallel, split};
+use crate::store::{Listing, Unit, UnitFiles, Walker, walk_all};
+
+/// A first copy of this many bytes is long enough for a progress bar.
+const MUCH_TO_COPY: u64 = 100 << 20;
+
+/// What has to happen to one unit in the box.
+enum Step<'a> {
+    Nothing,
+    /// The box has news of its own, or another run may have it open.
+    Wait,
+    Update {
+        unit: StagedUnit<'a>,
+        leaving: Vec<String>,
+    },
+}
+
+impl<'a> Syncer<'a> {
+    pub(super) fn bring_in_units(&mut self, asked: &[String]) -> Result<()> {
+        for id in asked {
+            let exists =
+                !self.host_conversation(id)?.items.is_empty() || self.ledger.held.contains_key(id);
+            let hint = "`agbox history --all` lists the conversations and their ids";
+            ensure!(
+                exists || self.in_box.contains(id),
+                refusal(format!("there is no conversation {id}"), hint)
+            );
+        }
+        if self.is_shared() {
+            return Ok(());
+        }
+        self.note_nested_repositories()?;
+        let mut wanted = self.own_units()?;
+        self.lend(asked, &mut wanted)?;
+        let catalog = self.catalog()?;
+        let units: Vec<_> =
+            wanted.iter().filter_map(|key| catalog.listing.units.get_key_value(key)).collect();
+        let mut changed = self.changed_on_host(&units);
+        let is_unwanted = |key: &&String| !wanted.contains(*key) && !self.is_side_file(key);
+        let unwanted: Vec<_> = self.ledger.units.keys().filter(is_unwanted).cloned().collect();
+        if self.alone {
+            changed.extend(unwanted.into_iter().map(|key| (key, UnitFiles::default())));
+        }
+        self.update_box(&changed)?;
+        self.forget_returned_loans(&wanted)
+    }
+
+    pub(super) fn changed_on_host(&self, units: &[(&String, &Unit)]) -> Vec<(String, UnitFiles)> {
+        let recorded = &self.ledger.units;
+        walk_all(&self.host.tree, self.parts(), units, |key, _, files| {
+            (!is_as_recorded(&files, recorded.get(key), |entry| entry.host))
+                .then(|| (key.to_owned(), files))
+        })
+    }
+
+    /// The keys of the host's units that belong in this box.
+    pub(super) fn own_units(&self) -> Result<BTreeSet<String>> {
+        let catalog = self.catalog()?;
+        let mut verdicts = HashMap::<&str, bool>::new();
+        let mut own = BTreeSet::new();
+        for (key, unit) in &catalog.listing.units {
+            let made_here =
+                || self.ledger.units.contains_key(key) && !self.ledger.lent.contains_key(key);
+            let is_own = match catalog.owner(key).and_then(|owner| owner.workspace.as_deref()) {
+                Some(dir) => {
+                    *verdicts.entry(dir.as_str()).or_insert_with(|| self.is_own_directory(dir))
+                        || (made_here() && self.workspace().contains(dir))
+                }
+                None if self.parts()[unit.items[0].part].path.has_repository() => {
+                    self.is_own_repository_item(&unit.items[0])?
+                }
+                None => made_here() && !self.is_side_file(key),
+            };
+            own.extend(is_own.then(|| key.clone()));
+        }
+        Ok(own)
+    }
+
+    fn note_nested_repositories(&mut self) -> Result<()> {
+        let dirs: std::collections::HashSet<&str> = self
+            .catalog()?
+            .conversations()
+            .filter_map(|(_, _, owner)| Some(owner.workspace.as_ref()?.as_str()))
+            .collect();
+        let nested = dirs
+            .into_iter()
+            .filter_map(|dir| self.workspace().nested_repository(Utf8Path::new(dir)));
+        let new: BTreeSet<_> = nested
+            .filter(|dir| !self.ledger.nested.contains(*dir))
+            .map(Utf8Path::to_owned)
+            .collect();
+        new.into_iter().for_each(|dir| self.ledger.record(Change::Nested(dir)));
+        Ok(())
+    }
+
+    /// Adds the conversations that the user asked for, with their subagents.
+    fn lend(&mut self, asked: &[String], wanted: &mut BTreeSet<String>) -> Result<()> {
+        if asked.is_empty() {
+            return Ok(());
+        }
+        let catalog = self.catalog()?;
+        let is_asked = |id: &str| {
+            catalog.lineage(id).any(|ancestor| asked.iter().any(|asked| asked == ancestor))
+        };
+        let loans =
+            catalog.conversations().filter(|(id, _, _)| !wanted.contains(*id) && is_asked(id));
+        let loans: Vec<_> =
+            loans.map(|(id, _, owner)| (id.to_owned(), owner.workspace.clone())).collect();
+        for (id, workspace) in loans {
+            wanted.insert(id.clone());
+            self.ledger.record(Change::Lent(id, workspace));
+            self.unsettle_merges();
+        }
+        Ok(())
+    }
+
+    /// Takes out the lent conversations that have been published.
+    pub(super) fn return_loans(&mut self) -> Result<()> {
+        let loans: Vec<_> =
+            self.ledger.lent.keys().map(|id| (id.clone(), UnitFiles::default())).collect();
+        self.update_box(&loans)?;
+        self.forget_returned_loans(&BTreeSet::new())
+    }
+
+    fn forget_returned_loans(&mut self, wanted: &BTreeSet<String>) -> Result<()> {
+        let has_left = |id: &&String| !self.ledger.units.contains_key(*id) && !wanted.contains(*id);
+        let returned: Vec<_> = self.ledger.lent.keys().filter(has_left).cloned().collect();
+        if returned.is_empty() || !self.alone {
+            return Ok(());
+        }
+        for glob in &self.harness.manifest.local.derived {
+            let place = self.harness.resolve(glob);
+            let (dir, pattern) = split(place.as_str());
+            let tree = self.home.tree(dir.into())?;
+            let Ok(listing) = tree.dir("") else { continue };
+            for (name, _) in entries(&listing)?
+                .flatten()
+                .filter(|(name, _)| fast_glob::glob_match(pattern, name))
+            {
+                tree.remove(&name)?;
+            }
+        }
+        returned.into_iter().for_each(|id| self.ledger.record(Change::Returned(id)));
+        self.unsettle_merges();
+        Ok(())
+    }
+
+    /// Makes the box's copy of each unit match the given files of the host; none takes it out.
+    pub(super) fn update_box(&mut self, changed: &[(String, UnitFiles)]) -> Result<()> {
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let listing = Listing::read(&self.boxed.tree, self.parts(), |part| self.is_copied(part))?;
+        let size = |units: &[(String, UnitFiles)]| -> u64 {
+            units.iter().flat_map(|(_, unit)| unit.files.values()).map(|file| file.stamp.size).sum()
+        };
+        let progress = self
+            .ui
+            .quiet(size(changed) < MUCH_TO_COPY)
+            .progress("copying history in", size(changed));
+        for batch in changed.chunks(UNITS_PER_BATCH) {
+            let steps = in_parallel(batch, 4, |share| {
+                let stage = |(key, on_host): &(String, UnitFiles)| {
+                    self.stage_for_box(key, on_host, listing.units.get(key))
+                };
+                share.iter().map(stage).collect()
+            });
+            let mut staged = Vec::new();
+            for ((key, on_host), step) in batch.iter().zip(steps) {
+                for (path, cause) in &on_host.refused {
+                    self.warn_once(format!("{path} is not brought into the box: {cause}"));
+                }
+                match step {
+                    Ok(Step::Nothing) => {}
+                    Ok(Step::Wait) => self.home.set_unsettled(true)?,
+                    Ok(Step::Update { unit, leaving }) => {
+                        leaving.iter().try_for_each(|path| self.remove_from_box(path))?;
+                        match unit.files.is_empty() {
+                            true => self.ledger.set_unit(key, unit.entries),
+                            false => staged.push(unit),
+                        }
+                    }
+                    Err(error) => self.warn_not_brought_in(key, &error),
+                }
+            }
+            let outcomes = self.land_batch(&staged, Direction::ToBox, Unsynced::default())?;
+            for (unit, outcome) in staged.iter().zip(outcomes) {
+                outcome.unwrap_or_else(|error| self.warn_not_brought_in(&unit.key, &error));
+            }
+            progress.inc(size(batch));
+        }
+        Ok(())
+    }
+
+    fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) {
+        self.report
+            .warnings
+            .push(format!("the box does not have the host's latest {key}: {}", one_line(error)));
+    }
+
+    fn stage_for_box(
+        &self,
+        key: &str,
+        on_host: &UnitFiles,
+        unit: Option<&Unit>,
+    ) -> Result<Step<'a>> {
+        let parts = self.parts();
+        let in_box =
+            unit.map(|unit| Walker::new(&self.boxed.tree, parts).files(unit)).unwrap_or_default();
+        if self.ledger.held.contains_key(key) || (!self.alone && !in_box.files.is_empty()) {
+            return Ok(Step::Nothing);
+        }
+        let mut comparison = self.compare(key, on_host, &in_box)?;
+        if comparison.box_has_news() {
+            return Ok(Step::Wait);
+        }
+        let mut files = Vec::new();
+        for path in comparison.paths(&[Verdict::ChangedOnHost, Verdict::DeletedInBox]) {
+            let (part, replaces) =
+                (&parts[on_host.files[path].part], in_box.files.get(path).map(|file| file.stamp));
+            files.push(Staged::new(
+                &self.host.tree,
+                &self.boxed,
+                path,
+                part,
+                replaces,
+                &mut Unsynced::default(),
+            )?);
+        }
+        let mut leaving: Vec<_> =
+            comparison.paths(&[Verdict::DeletedOnHost]).map(str::to_owned).collect();
+        comparison.entries.retain(|path, _| !leaving.contains(path));
+        // Its directories go too, unless they hold something that was never published.
+        if on_host.files.is_empty()
+            && on_host.refused.is_empty()
+            && in_box.refused.is_empty()
+            && in_box.special.is_empty()
+        {
+            leaving.extend(unit.iter().flat_map(|unit| &unit.items).map(|item| item.path.clone()));
+            comparison.entries = Entries::new();
+        }
+        Ok(Step::Update {
+            unit: StagedUnit {
+                key: key.to_owned(),
+                entries: comparison.entries,
+                files,
+                _lock: None,
+            },
+            leaving,
+        })
+    }
+}

@@ -1,0 +1,280 @@
+//! Puts the box's new and changed conversations on the host, or holds them.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::Syncer;
+use super::batch::{StagedUnit, UNITS_PER_BATCH};
+use super::compare::{Comparer, Comparison, Verdict, View, is_as_recorded, is_log};
+use super::hold::{HeldFiles, Refusal};
+use super::ledger::HoldKind;
+use super::replace::{Presence, make_way, presence};
+use super::side::Direction;
+use super::transfer::Staged;
+use crate::files::Unsynced;
+use crate::store::database::InUse;
+use crate::store::{Catalog, Claim, Item, Listing, Unit, UnitFiles, Walker, walk_all};
+
+/// A unit that is not as the ledger has it.
+struct Changed {
+    key: String,
+    unit: Unit,
+    files: UnitFiles,
+}
+
+impl<'a> Syncer<'a> {
+    pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
+        self.host.clear_staging(self.parts());
+        if self.alone {
+            self.put_back_held()?;
+        }
+        let mut changed = self.changed_in_box()?;
+        // Side files and plans first, so that no transcript arrives before what it refers to.
+        changed.sort_by_key(|changed| Unit::is_conversation(&changed.key));
+        for batch in changed.chunks(UNITS_PER_BATCH) {
+            self.publish_batch(batch, prefer_box);
+            self.host.clear_staging(self.parts());
+        }
+        self.unnamed_parts.take();
+        Ok(())
+    }
+
+    fn changed_in_box(&mut self) -> Result<Vec<Changed>> {
+        let parts = self.parts();
+        let listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
+        self.report.strays = listing.strays;
+        let nothing = HeldFiles::of_unit(&UnitFiles::default(), parts);
+        let unreadable: BTreeSet<_> =
+            listing.unreadable.iter().map(|(top, _)| format!("{top}/")).collect();
+        for (key, (_, cause)) in unreadable.iter().zip(&listing.unreadable) {
+            let refusal = Refusal::new(
+                HoldKind::Refused,
+                format!("the box's directory cannot be read: {cause}"),
+            );
+            self.hold(key, &anyhow!(refusal), &nothing);
+        }
+
+        let ledger = &self.ledger;
+        let units: Vec<_> = listing.units.iter().collect();
+        let mut changed = walk_all(&self.boxed.tree, parts, &units, |key, unit, files| {
+            let is_plain = files.special.is_empty() && !ledger.held.contains_key(key);
+            let is_unchanged =
+                is_plain && is_as_recorded(&files, ledger.units.get(key), |entry| entry.boxed);
+            (!is_unchanged).then(|| Changed { key: key.to_owned(), unit: unit.clone(), files })
+        });
+        if self.alone {
+            let is_gone =
+                |key: &&String| !listing.units.contains_key(*key) && !unreadable.contains(*key);
+            // Refused history that the box has deleted stays held, with its copy, until it is settled.
+            let empty_holds = ledger
+                .held
+                .iter()
+                .filter(|(key, held)| held.copy.is_none() && self.merge_named(key).is_none());
+            let recorded = ledger
+                .units
+                .keys()
+                .filter(|key| unreadable.is_empty() && !ledger.held.contains_key(*key));
+            let gone: BTreeSet<_> =
+                recorded.chain(empty_holds.map(|(key, _)| key)).filter(is_gone).collect();
+            changed.extend(gone.into_iter().map(|key| Changed {
+                key: key.clone(),
+                unit: Unit::default(),
+                files: UnitFiles::default(),
+            }));
+        }
+        self.in_box = listing.units.into_keys().collect();
+        Ok(changed)
+    }
+
+    fn publish_batch(&mut self, batch: &[Changed], prefer_box: &BTreeSet<String>) {
+        let mut unsynced = Unsynced::default();
+        let (mut staged, mut sources) = (Vec::new(), Vec::new());
+        for changed in batch {
+            match self.stage_for_host(changed, prefer_box.contains(&changed.key), &mut unsynced) {
+                Ok(Some((unit, claim))) => {
+                    staged.push(unit);
+                    sources.push((changed, claim));
+                }
+                outcome => self.conclude(changed, outcome.map(drop)),
+            }
+        }
+        let outcomes =
+            self.land_batch(&staged, Direction::ToHost, unsynced).unwrap_or_else(|error| {
+                staged.iter().map(|_| Err(anyhow!(crate::error::one_line(&error)))).collect()
+            });
+        for ((changed, claim), outcome) in sources.into_iter().zip(outcomes) {
+            if outcome.is_ok() {
+                self.count_arrival(changed, claim);
+            }
+            self.conclude(changed, outcome);
+        }
+    }
+
+    fn count_arrival(&mut self, Changed { key, unit, .. }: &Changed, claim: Option<Claim>) {
+        let has_main = unit.main(self.parts()).is_some();
+        match has_main {
+            true => self.arrival.conversations.push(key.clone()),
+            false => self.arrival.other_files += 1,
+        }
+        let unnamed = if has_main {
+            claim.filter(|claim| claim.workspace.is_none())
+        } else {
+            Some(Claim::default())
+        };
+        if let Some(claim) =
+            unnamed.filter(|_| Unit::is_conversation(key) && !self.ledger.lent.contains_key(key))
+        {
+            Catalog::remember_maker(&self.store_dir, key, &self.workspace().resolved, claim.parent);
+        }
+    }
+
+    /// Ends or renews the unit's hold, given how publishing the rest of it went.
+    fn conclude(&mut self, changed: &Changed, outcome: Result<()>) {
+        let Changed { key, unit, files } = changed;
+        let parts = self.parts();
+        for path in &files.special {
+            self.warn_once(format!("{path} is a link or a special file, so it stays in the box"));
+        }
+        let lost_main = unit.items.iter().find(|item| !item.regular && parts[item.part].main);
+        let lost_main = lost_main.map(|item| format!("{} is a link or a special file", item.path));
+        let refused =
+            files.refused.first().map(|(path, cause)| format!("{path} stays in the box: {cause}"));
+        let outcome = outcome.and_then(|()| match lost_main.or(refused) {
+            Some(reason) => bail!(Refusal::new(HoldKind::Refused, reason)),
+            None => Ok(()),
+        });
+        let held_files = HeldFiles::of_unit(files, parts);
+        match outcome {
+            Ok(()) => self.release(key, &held_files),
+            Err(error) if error.is::<InUse>() && !self.alone => self.report.deferred = true,
+            Err(error) => self.hold(key, &error, &held_files),
+        }
+    }
+
+    fn stage_for_host(
+        &mut self,
+        Changed { key, unit, files: in_box }: &Changed,
+        forced: bool,
+        unsynced: &mut Unsynced,
+    ) -> Result<Option<(StagedUnit<'a>, Option<Claim>)>> {
+        let parts = self.parts();
+        ensure!(
+            self.alone
+                || matches!(presence(self.harness, &self.boxed.tree, key), Presence::Closed(_)),
+            InUse
+        );
+        let host_unit = self.host_unit(key, unit)?;
+        let on_host = Walker::new(&self.host.tree, parts).files(&host_unit);
+        if !in_box.files.is_empty() {
+            self.vet_name(key, &host_unit)?;
+        }
+        let mut comparison = self.compare(key, &on_host, in_box)?;
+        if let Some((path, cause)) = on_host.refused.first() {
+            bail!("cannot read the host's {path}: {cause}");
+        }
+        // A harness that was killed at birth leaves an empty file, which holds no history.
+        comparison.differences.retain(|(path, _)| {
+            on_host.files.contains_key(path)
+                || !(parts[in_box.files[path].part].main && in_box.files[path].stamp.size == 0)
+        });
+        self.mark_for_return(&mut comparison);
+        if !comparison.box_has_news() {
+            self.ledger.set_unit(key, comparison.entries);
+            return Ok(None);
+        }
+
+        let changed_on_host =
+            comparison.has(&[Verdict::ChangedOnHost]) && Unit::is_conversation(key);
+        let is_conflict = changed_on_host || comparison.has(&[Verdict::ChangedOnBoth]);
+        let mut outgoing = vec![Verdict::ChangedInBox, Verdict::ChangedOnBoth];
+        outgoing.extend(Unit::is_conversation(key).then_some(Verdict::DeletedOnHost));
+        outgoing.extend(changed_on_host.then_some(Verdict::ChangedOnHost));
+        let mut files = Vec::new();
+        for (path, file) in
+            comparison.paths(&outgoing).filter_map(|path| Some((path, in_box.files.get(path)?)))
+        {
+            ensure!(
+                !on_host.special.iter().any(|link| link == path),
+                "the host's {path} is a link or a special file"
+            );
+            let replaces = on_host.files.get(path).map(|file| file.stamp);
+            let staged = Staged::new(
+                &self.boxed.tree,
+                &self.host,
+                path,
+                &parts[file.part],
+                replaces,
+                unsynced,
+            )?;
+            ensure!(self.alone || (staged.source_stamp == file.stamp && is_whole(&staged)?), InUse);
+            files.push(staged);
+        }
+
+        let claim = self.vet_owner(key, &files, &host_unit)?;
+        if !forced {
+            ensure!(
+                !is_conflict,
+                Refusal::new(HoldKind::Conflict, "it changed both on the host and in the box")
+            );
+            match self.vet_content(&files, claim.as_ref(), &host_unit) {
+                Err(_) if !self.alone => bail!(InUse),
+                verdict => verdict?,
+            }
+        }
+        let lock =
+            make_way(self.harness, &self.store_dir, &self.host, key, &mut files, forced, unsynced)?;
+        Ok(Some((
+            StagedUnit { key: key.clone(), entries: comparison.entries, files, _lock: lock },
+            claim,
+        )))
+    }
+
+    /// A launch looks only at the host's stamps, so what the box deleted must look changed there.
+    fn mark_for_return(&self, Comparison { entries, differences }: &mut Comparison) {
+        for (path, _) in differences.iter().filter(|(_, verdict)| {
+            matches!(verdict, Verdict::DeletedInBox | Verdict::ChangedOnHost)
+        }) {
+            entries.entry(path.clone()).and_modify(|entry| entry.host = Default::default());
+        }
+    }
+
+    fn host_unit(&self, key: &str, in_box: &Unit) -> Result<Unit> {
+        if Unit::is_conversation(key) {
+            return self.host_conversation(key);
+        }
+        let parts = self.parts();
+        let part = in_box.items.first().map(|item| item.part);
+        let part =
+            part.or_else(|| parts.iter().position(|part| part.path.match_start(key).is_some()));
+        let item = part
+            .map(|part| Item::probe(&self.host.tree, parts, part, key.to_owned()))
+            .transpose()?;
+        Ok(Unit { items: item.flatten().into_iter().collect() })
+    }
+
+    pub(super) fn compare(
+        &self,
+        key: &str,
+        on_host: &UnitFiles,
+        in_box: &UnitFiles,
+    ) -> Result<Comparison> {
+        let comparer = Comparer {
+            parts: self.parts(),
+            work: &self.work_dir(),
+            host: View { tree: &self.host.tree, unit: on_host },
+            boxed: View { tree: &self.boxed.tree, unit: in_box },
+        };
+        comparer.compare(self.ledger.entries(key))
+    }
+}
+
+/// A log that another box is writing may stop in the middle of a line.
+fn is_whole(file: &Staged<'_>) -> Result<bool> {
+    let mut last = [b'\n'];
+    if is_log(file.part, &file.path) && file.stamp.size > 0 {
+        std::fs::File::open(&file.copy)?.read_exact_at(&mut last, file.stamp.size - 1)?;
+    }
+    Ok(last == *b"\n")
+}
