@@ -4,14 +4,18 @@
 
 pub mod cli;
 pub mod continuity;
+pub mod doctor;
 pub mod engine;
 pub mod environment;
 pub mod error;
 pub mod files;
 pub mod history;
+pub mod maintenance;
 pub mod manifest;
 pub mod oracle;
 pub mod plan;
+pub mod profile;
+pub mod run;
 pub mod state;
 pub mod store;
 pub mod sync;

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    agbox::cli::main()
+    agbox::engine::in_box_main().unwrap_or_else(agbox::cli::main)
 }

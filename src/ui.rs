@@ -76,6 +76,19 @@ impl Ui {
     }
 }
 
+/// Writes a command's result to stdout, with terminal escapes spelt out.
+pub fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(printable(text.as_ref()).as_bytes())?)
+}
+
+/// Asks a question on the terminal. Without one, and by default, the answer is no.
+pub fn confirm(env: &Environment, question: &str) -> bool {
+    let question = dialoguer::Confirm::new().with_prompt(printable(question)).default(false);
+    env.terminals.stdin
+        && env.terminals.stderr
+        && question.wait_for_newline(true).interact().unwrap_or(false)
+}
+
 /// Whether the user accepts colour on a terminal.
 pub fn wants_color(env: &Environment) -> bool {
     env.var("NO_COLOR").is_none() && env.var("TERM") != Some("dumb")

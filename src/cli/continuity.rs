@@ -117,8 +117,7 @@ fn sync(desk: &Desk<'_>, yes: bool, ui: Ui) -> Result<u8> {
             let hint = "read the change, then run this on a terminal or with --yes";
             return Err(refusal("nothing was written, as there is no terminal to ask on", hint));
         }
-        let question = dialoguer::Confirm::new().with_prompt(format!("Write {items}?"));
-        if !question.default(false).wait_for_newline(true).interact()? {
+        if !crate::ui::confirm(desk.env, &format!("Write {items}?")) {
             ui.note("nothing was written");
             return Ok(1);
         }

@@ -1,8 +1,13 @@
 //! The command line: arguments as typed, handed to the library, and an exit status back.
 
 mod continuity;
+mod doctor;
 mod history;
+mod maintenance;
 mod manifest;
+mod profile;
+mod reference;
+mod run;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -11,11 +16,17 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::environment::Environment;
-use crate::ui::Ui;
+use crate::ui::{Ui, print};
 
 /// Run a coding agent in a container, and keep its history on the host
 #[derive(Parser)]
 #[command(name = "agbox", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  agbox run              Start agy in a box around this project
+  agbox run claude       The same with Claude Code
+  agbox search cart      Find a conversation, of any harness
+  agbox doctor           Check that everything is in place")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -23,6 +34,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a harness in a box around this workspace, and save its history to the host
+    Run(run::Run),
+    /// Open a shell, or run a command, in the same box
+    Shell(run::Shell),
+    /// List live runs, and anything held or not yet published
+    Status(maintenance::Status),
+    /// Publish what is waiting, settle a conflict, or undo a replacement
+    Recover(maintenance::Recover),
+    /// Drop box homes and copies that hold nothing unpublished
+    Gc(crate::maintenance::gc::Options),
     /// List this workspace's conversations, of every harness, the newest first
     History(history::List),
     /// Print a conversation as Markdown
@@ -37,10 +58,26 @@ enum Command {
     /// List, show and check the descriptions of harnesses
     #[command(subcommand)]
     Manifest(manifest::Command),
+    /// List and make profiles, each with its own settings and login
+    #[command(subcommand)]
+    Profile(profile::Command),
+    /// Make an image with a harness in it
+    Build(run::Build),
+    /// Check the engines, the harness, its store and its login
+    Doctor(doctor::Doctor),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man {
+        /// Write a page for every command into this directory instead
+        #[arg(long)]
+        dir: Option<camino::Utf8PathBuf>,
+    },
 }
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
+    let launches = matches!(command, Command::Run(_) | Command::Shell(_));
     let mut ui = Ui::default();
     let outcome = Environment::capture().and_then(|env| {
         ui = Ui::new(&env);
@@ -51,7 +88,7 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
             ui.error(&error);
-            1
+            if launches { crate::run::CANNOT_LAUNCH } else { 1 }
         }
     })
 }
@@ -59,22 +96,27 @@ pub fn main() -> ExitCode {
 /// Each command returns its exit status.
 fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
     match command {
+        Command::Run(command) => command.execute(env, ui),
+        Command::Shell(command) => command.execute(env, ui),
+        Command::Status(command) => command.execute(env, ui),
+        Command::Recover(command) => command.execute(env, ui),
+        Command::Gc(options) => maintenance::collect(options, env, ui),
         Command::History(command) => command.execute(env, ui),
         Command::Show(command) => command.execute(env, ui),
         Command::Search(command) => command.execute(env, ui),
         Command::Handoff(command) => command.execute(env, ui),
         Command::Knowledge(command) => command.execute(env, ui),
         Command::Manifest(command) => command.execute(env, ui),
+        Command::Profile(command) => command.execute(env, ui),
+        Command::Build(command) => command.execute(env, ui),
+        Command::Doctor(command) => command.execute(env),
+        Command::Completions { shell } => reference::completions(shell),
+        Command::Man { dir } => reference::manual(dir.as_deref()),
     }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
-}
-
-/// Writes a command's result to stdout, with terminal escapes spelt out.
-fn print(text: impl AsRef<str>) -> Result<()> {
-    Ok(std::io::stdout().write_all(crate::ui::printable(text.as_ref()).as_bytes())?)
 }
 
 /// Writes one line of JSON. What a terminal would obey is escaped, and decodes to what it was.

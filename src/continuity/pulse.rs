@@ -83,8 +83,8 @@ pub fn clipped(text: &str) -> String {
 fn files(desk: &Desk<'_>, transcript: &Transcript) -> String {
     let touched = transcript.entries.iter().rev().filter(|entry| entry.kind == TextKind::File);
     let paths = touched.map(|entry| Utf8Path::new(&entry.text));
-    let paths: IndexSet<&Utf8Path> =
-        paths.map(|path| desk.workspace.relative(path).unwrap_or(path)).collect();
+    let paths: IndexSet<_> =
+        paths.map(|path| desk.workspace.relative(path).unwrap_or(path.into())).collect();
     if paths.is_empty() {
         return "The conversation records no edit. Commands may still have changed files.".into();
     }

@@ -40,6 +40,12 @@ pub enum EngineChoice {
     Native,
 }
 
+impl std::fmt::Display for EngineChoice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Root {
     /// The host's own `/usr`, `/opt` and a chosen part of `/etc`, read-only.

@@ -68,9 +68,14 @@ impl Harness {
 
     /// The host's spelling of a manifest path: `~/...`, `{root}/...`, or one inside the store.
     pub fn resolve(&self, place: &str) -> Utf8PathBuf {
+        let (root, rest) = self.root_and_rest(place);
+        root.join(rest)
+    }
+
+    pub fn root_and_rest<'a>(&self, place: &'a str) -> (&Utf8Path, &'a str) {
         match split_place(place) {
-            ("~", rest) => self.roots.home.join(rest),
-            (root, rest) => self.roots.named[root].join(rest),
+            ("~", rest) => (&self.roots.home, rest),
+            (root, rest) => (&self.roots.named[root], rest),
         }
     }
 }

@@ -38,6 +38,12 @@ pub struct Seed {
     pub content: String,
 }
 
+impl Seed {
+    pub fn is_system_file(&self) -> bool {
+        self.path.starts_with("/etc/")
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Auth {

@@ -1,19 +1,18 @@
 //! One box's persistent directory: the home that it sees, and beside it what only agbox sees.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::{State, children, read_record, write_record};
+use super::{Lock, State, children, read_record, write_record};
 use crate::environment::Environment;
-use crate::files::{Digest, Tree, create_private_dir, found};
+use crate::files::{Digest, create_private_dir, found};
 use crate::manifest::{Harness, Library, Roots};
 use crate::plan::config::HistoryMode;
 use crate::plan::workspace::{Workspace, resolve};
 
 const IDENTITY_FILE: &str = "box.json";
+const UNSETTLED_DIR: &str = "unsettled";
 
 /// What a box home is for. With this, recovery needs nothing from the run that crashed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,10 +36,12 @@ pub struct BoxHome {
 
 impl Identity {
     fn key(&self) -> Vec<String> {
-        let Workspace { logical, resolved, .. } = &self.workspace;
+        let Workspace { logical, resolved, shortcut, .. } = &self.workspace;
         let roots = self.roots.named.values().flat_map(|root| [root.clone(), resolve(root)]);
-        let paths =
-            [logical.clone(), resolved.clone(), self.roots.home.clone()].into_iter().chain(roots);
+        let paths = [logical.clone(), resolved.clone(), self.roots.home.clone()]
+            .into_iter()
+            .chain(roots)
+            .chain(shortcut.iter().map(|(link, _)| link.clone()));
         let names = [self.harness.clone(), self.profile.clone(), format!("{:?}", self.history)];
         paths.map(Utf8PathBuf::into_string).chain(names).collect()
     }
@@ -57,11 +58,23 @@ impl State {
 
     /// Every box home. One that cannot be read does not hide the others.
     pub fn box_homes(&self) -> Result<Vec<Result<BoxHome>>> {
-        let open = |dir: Utf8PathBuf| {
-            let identity = read_record(&dir.join(IDENTITY_FILE)).transpose()?;
-            Some(identity.map(|identity| BoxHome { dir, identity, state: self.clone() }))
-        };
-        Ok(children(&self.root.join("boxes"))?.into_iter().filter_map(open).collect())
+        Ok(children(&self.root.join("boxes"))?
+            .into_iter()
+            .filter_map(|dir| self.open_box(dir))
+            .collect())
+    }
+
+    /// The few box homes that may hold unpublished history, found without opening the others.
+    pub fn unsettled_box_homes(&self) -> impl Iterator<Item = BoxHome> {
+        let markers = self.root.join(UNSETTLED_DIR).read_dir_utf8().into_iter().flatten().flatten();
+        markers.filter_map(|marker| {
+            self.open_box(self.root.join("boxes").join(marker.file_name()))?.ok()
+        })
+    }
+
+    fn open_box(&self, dir: Utf8PathBuf) -> Option<Result<BoxHome>> {
+        let identity = read_record(&dir.join(IDENTITY_FILE)).transpose()?;
+        Some(identity.map(|identity| BoxHome { dir, identity, state: self.clone() }))
     }
 }
 
@@ -72,7 +85,7 @@ impl BoxHome {
 
     /// Held while agbox works on the box home, and not while a harness runs. The file is outside
     /// the directory, so that `gc` can remove that under the lock.
-    pub fn lock(&self) -> Result<File> {
+    pub fn lock(&self) -> Result<Lock> {
         super::lock(&self.state.root.join("locks").join(self.name()))
     }
 
@@ -84,6 +97,7 @@ impl BoxHome {
             ensure!(is_ours, "{} is the box home of another workspace", self.dir);
             write_record(&path, &self.identity)?;
         }
+        create_private_dir(&self.state.root.join(UNSETTLED_DIR))?;
         self.areas().iter().try_for_each(|(_, dir)| create_private_dir(dir))
     }
 
@@ -119,11 +133,13 @@ impl BoxHome {
         self.areas().into_iter().find_map(inside)
     }
 
-    /// The tree that the box sees at `path`, which lies in the home or in a root.
-    pub fn tree(&self, path: &Utf8Path) -> Result<Tree> {
-        let (dir, rest) =
-            self.locate(path).with_context(|| format!("{path} is outside the box home"))?;
-        Ok(Tree::untrusted(&dir, rest))
+    /// Renamed first, so that a crash leaves no half of a box home to be taken for a whole one.
+    pub fn remove_whole(&self) -> Result<()> {
+        let doomed = self.state.root.join("removing");
+        super::remove_all(&doomed)?;
+        std::fs::rename(&self.dir, &doomed)
+            .with_context(|| format!("cannot remove {}", self.dir))?;
+        super::remove_all(&doomed)
     }
 
     /// Whether a run may have left history here that is not on the host yet.
@@ -141,6 +157,6 @@ impl BoxHome {
     }
 
     fn unsettled_marker(&self) -> Utf8PathBuf {
-        self.dir.join("unsettled")
+        self.state.root.join(UNSETTLED_DIR).join(self.name())
     }
 }

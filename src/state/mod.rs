@@ -1,6 +1,7 @@
 //! What agbox keeps under `$XDG_STATE_HOME/agbox`. `docs/state.md` describes the layout.
 
 mod box_home;
+mod furniture;
 mod runs;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use box_home::{BoxHome, Identity};
-pub use runs::{LiveRun, RunInfo, RunRecord};
+pub use runs::{LiveRun, RunInfo, RunRecord, scratch_of, temp_of};
 
 use crate::environment::Environment;
 use crate::error::Hint;
@@ -57,12 +58,21 @@ pub fn children(dir: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
     Ok(children)
 }
 
-/// Waits for an exclusive lock, which lasts until the file is closed or the process dies.
-pub fn lock(path: &Utf8Path) -> Result<std::fs::File> {
+/// An exclusive lock, which lasts until it is dropped or the process dies.
+pub struct Lock(std::fs::File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child still has the descriptor.
+        let _ = fs2::FileExt::unlock(&self.0);
+    }
+}
+
+pub fn lock(path: &Utf8Path) -> Result<Lock> {
     crate::files::create_private_dir(path.parent().unwrap_or(path))?;
     let locked = private_file()
         .open(path)
-        .and_then(|file| fs2::FileExt::lock_exclusive(&file).map(|()| file));
+        .and_then(|file| fs2::FileExt::lock_exclusive(&file).map(|()| Lock(file)));
     locked.with_context(|| format!("cannot lock {path}"))
 }
 

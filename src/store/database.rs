@@ -130,8 +130,11 @@ fn defended(mut connection: Connection) -> Result<Connection> {
 pub fn check_integrity(path: &Utf8Path) -> Result<()> {
     // SQLite reads an empty file as a sound database with no tables.
     ensure!(path.metadata()?.len() > 0, "it is empty");
-    let verdict: String =
-        open_immutable(path)?.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    check_connection(&open_immutable(path)?)
+}
+
+pub fn check_connection(connection: &Connection) -> Result<()> {
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
     Ok(())
 }

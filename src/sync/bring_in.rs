@@ -99,10 +99,7 @@ impl<'a> Syncer<'a> {
         let nested = dirs
             .into_iter()
             .filter_map(|dir| self.workspace().nested_repository(Utf8Path::new(dir)));
-        let new: BTreeSet<_> = nested
-            .filter(|dir| !self.ledger.nested.contains(*dir))
-            .map(Utf8Path::to_owned)
-            .collect();
+        let new: BTreeSet<_> = nested.filter(|dir| !self.ledger.nested.contains(dir)).collect();
         new.into_iter().for_each(|dir| self.ledger.record(Change::Nested(dir)));
         Ok(())
     }

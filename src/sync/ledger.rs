@@ -109,7 +109,7 @@ pub enum Change {
     /// A file was searched for references to side files.
     Searched(String, Stamp),
     /// Something that is said only once.
-    Said(String),
+    Said(Digest),
     Arrived(Arrival),
     ArrivalsRead,
 }
@@ -125,7 +125,7 @@ pub struct Ledger {
     pub lent: BTreeMap<String, Option<Utf8PathBuf>>,
     pub nested: BTreeSet<Utf8PathBuf>,
     pub searched: BTreeMap<String, Stamp>,
-    pub said: BTreeSet<String>,
+    said: BTreeSet<Digest>,
     pub arrivals: Vec<Arrival>,
     path: Utf8PathBuf,
     stored_bytes: usize,
@@ -179,7 +179,8 @@ impl Ledger {
     }
 
     /// Whether this is the first time that `topic` comes up for this box home.
-    pub fn first_time(&mut self, topic: String) -> bool {
+    pub fn first_time(&mut self, topic: &str) -> bool {
+        let topic = Digest::of(topic.as_bytes());
         let first = !self.said.contains(&topic);
         if first {
             self.record(Change::Said(topic));
@@ -265,7 +266,7 @@ impl Ledger {
                     .into_iter()
                     .map(|(path, stamp)| Change::Searched(path, stamp)),
             )
-            .chain(self.said.iter().cloned().map(Change::Said))
+            .chain(self.said.iter().copied().map(Change::Said))
             .chain(self.arrivals.iter().cloned().map(Change::Arrived))
     }
 }

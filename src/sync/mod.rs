@@ -13,11 +13,13 @@ mod merge;
 mod ownership;
 mod publish;
 mod replace;
+mod shared;
 mod side;
 mod side_files;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod unclassified;
 mod vet;
 
 use std::collections::BTreeSet;
@@ -28,6 +30,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use ledger::{Arrival, Held, HoldKind, Ledger};
 pub use replace::restore;
+pub use unclassified::Classes;
 
 use self::ledger::{Change, MergeState};
 use self::side::{Direction, Side};
@@ -45,10 +48,10 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// Conversations that a prompt or an index of the box names, and that exist on neither side.
     pub missing: BTreeSet<String>,
+    /// Conversations that a `shared` box left broken.
+    pub faults: Vec<String>,
     /// Something was left for another run that is still using it.
     pub deferred: bool,
-    /// Paths in the mounted directories that the manifest does not describe.
-    pub strays: Vec<String>,
 }
 
 /// One sitting with a box home, under its lock.
@@ -68,6 +71,7 @@ pub struct Syncer<'a> {
     unnamed_parts: OnceLock<Listing>,
     /// The units that the last listing of the box found.
     in_box: BTreeSet<String>,
+    strays: Vec<String>,
     arrival: Arrival,
 }
 
@@ -86,6 +90,7 @@ impl<'a> Syncer<'a> {
             catalog: OnceLock::new(),
             unnamed_parts: OnceLock::new(),
             in_box: BTreeSet::new(),
+            strays: Vec::new(),
             arrival: Arrival::default(),
         };
         syncer.resolve_notes();
@@ -126,6 +131,15 @@ impl<'a> Syncer<'a> {
         self.ledger.save().map(|()| self.ledger.next_tick())
     }
 
+    /// Paths in the box's mounted directories that the manifest does not describe.
+    pub fn strays(&self) -> &[String] {
+        &self.strays
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.alone
+    }
+
     fn finish(&mut self) -> Result<()> {
         let arrival = std::mem::take(&mut self.arrival);
         if !arrival.conversations.is_empty() || arrival.prompts + arrival.other_files > 0 {
@@ -138,7 +152,7 @@ impl<'a> Syncer<'a> {
     }
 
     /// Keeps out agbox's other boxes. A harness on the host knows nothing of it.
-    fn lock_store(&self) -> Result<std::fs::File> {
+    fn lock_store(&self) -> Result<crate::state::Lock> {
         crate::state::lock(&self.store_dir.join("lock"))
     }
 
@@ -217,7 +231,7 @@ impl<'a> Syncer<'a> {
     }
 
     fn warn_once(&mut self, message: String) {
-        if self.ledger.first_time(Digest::of(message.as_bytes()).to_string()) {
+        if self.ledger.first_time(&message) {
             self.report.warnings.push(message);
         }
     }

@@ -90,7 +90,7 @@ impl Syncer<'_> {
         let resolved = self
             .workspace()
             .relative(dir)
-            .map(|below| self.workspace().resolved.iter().chain(below).collect());
+            .map(|below| self.workspace().resolved.iter().chain(below.iter()).collect());
         let resolved: camino::Utf8PathBuf = resolved.unwrap_or(dir.to_owned());
         Some(self.harness.roots.slugs.encode(self.harness.manifest.conversation.slug?, &resolved))
     }

@@ -44,7 +44,7 @@ impl<'a> Syncer<'a> {
     fn changed_in_box(&mut self) -> Result<Vec<Changed>> {
         let parts = self.parts();
         let listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
-        self.report.strays = listing.strays;
+        self.strays = listing.strays;
         let nothing = HeldFiles::of_unit(&UnitFiles::default(), parts);
         let unreadable: BTreeSet<_> =
             listing.unreadable.iter().map(|(top, _)| format!("{top}/")).collect();

@@ -1,0 +1,90 @@
+//! The life of one run: plan, launch, the box itself, and the one path of teardown.
+
+pub mod image;
+mod launch;
+pub mod receipt;
+pub mod settle;
+
+use anyhow::Result;
+
+use self::receipt::Receipt;
+use crate::engine::{Engine, EngineLost, Signals};
+use crate::environment::Environment;
+use crate::error::Hint;
+pub use crate::plan::Request;
+use crate::plan::{Plan, Subject};
+use crate::state::LiveRun;
+use crate::sync::Syncer;
+use crate::ui::Ui;
+
+/// agbox could not launch the harness.
+pub const CANNOT_LAUNCH: u8 = 125;
+/// The harness succeeded, and history is waiting.
+pub const HISTORY_WAITING: u8 = 75;
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub status: u8,
+    /// The conversations that arrived on the host during the run.
+    pub conversations: Vec<String>,
+}
+
+/// An error means that the harness did not start, or that its engine went away.
+pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
+    let mut subject = Subject::resolve(request.harness.as_deref(), request.settings.clone(), env)?;
+    let ui = ui.quiet(subject.settings.quiet == Some(true));
+    let engine = Engine::connect(subject.settings.engine.unwrap_or_default(), env)?;
+    image::choose(&mut subject, &engine, request.dry_run, env, ui)?;
+    let plan = Plan::new(subject, &request, env)?;
+    if let Some(reason) = engine.fallback_reason() {
+        ui.note(format!("using the {} engine: {reason}", engine.kind()));
+    }
+    if request.dry_run {
+        crate::ui::print(plan.describe(&engine.describe()))?;
+        return Ok(Outcome::default());
+    }
+
+    settle::other_boxes(&plan.home, env, ui);
+    let launch::Launched { prepared, run, tick } = launch::launch(&plan, &engine, env, ui)?;
+    // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
+    let signals = Signals::install()?;
+    let ended = prepared.run(&signals);
+    let has_stopped = !ended.as_ref().is_err_and(EngineLost::caused);
+
+    // The engine removes the container while history is published.
+    let receipt = tear_down(&plan, run, has_stopped, tick, ui);
+    let receipt = receipt.hint(
+        "nothing is lost: the history is in the box home; mend the cause and run `agbox recover`",
+    );
+    match &receipt {
+        Ok(receipt) if ended.is_ok() || !receipt.is_empty() => {
+            receipt.print(&plan.harness, env, ui)
+        }
+        Ok(_) => {}
+        Err(error) => ui.error(error),
+    }
+    let finished = ended?;
+    if !finished.refused_hosts.is_empty() {
+        let flags: Vec<_> =
+            finished.refused_hosts.iter().map(|host| format!("--allow {host}")).collect();
+        ui.warn(format!("the box was refused {}", crate::ui::count(flags.len(), "host")));
+        ui.hint(format!("to admit them: {}", flags.join(" ")));
+    }
+    let is_waiting = !receipt.as_ref().is_ok_and(Receipt::is_complete);
+    let status = if finished.status == 0 && is_waiting { HISTORY_WAITING } else { finished.status };
+    Ok(Outcome {
+        status,
+        conversations: receipt.map(|receipt| receipt.conversations).unwrap_or_default(),
+    })
+}
+
+fn tear_down(plan: &Plan, run: LiveRun, has_stopped: bool, tick: u64, ui: Ui) -> Result<Receipt> {
+    let _lock = plan.home.lock()?;
+    let began = run.began;
+    // From here the run is an orphan like any other, but for being known to have stopped.
+    let record = run.end();
+    let alone = settle::stop_orphans(&plan.home, has_stopped.then_some(&record), ui)?;
+    let mut syncer = Syncer::open(&plan.home, &plan.harness, alone, ui)?;
+    syncer.confirm_shared(began, &plan.asked)?;
+    settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick)
+}

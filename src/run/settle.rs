@@ -1,0 +1,113 @@
+//! Brings a box home to rest: its orphaned boxes stopped and its history published. Teardown, the
+//! next launch, `recover` and `gc` all go through here, under the box home's lock.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::receipt::Receipt;
+use crate::engine::stop_orphan;
+use crate::environment::Environment;
+use crate::error::one_line;
+use crate::manifest::Harness;
+use crate::profile::login;
+use crate::state::{BoxHome, RunRecord, scratch_of};
+use crate::sync::{Classes, Syncer};
+use crate::ui::Ui;
+
+/// Clears away the runs whose agbox is gone, and says whether no box is left on this home.
+/// `stopped` is one that is known to have ended.
+pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Result<bool> {
+    let mut alone = true;
+    for run in home.runs()? {
+        let is_stopped = stopped.is_some_and(|stopped| stopped.dir == run.dir);
+        if run.live && !is_stopped {
+            alone = false;
+            continue;
+        }
+        if let Some(info) = &run.info {
+            let stop = || {
+                stop_orphan(
+                    &info.engine,
+                    run.name(),
+                    &scratch_of(&run.dir),
+                    Duration::from_secs(info.grace_seconds),
+                )
+            };
+            if !is_stopped && let Err(error) = stop() {
+                ui.error(&error);
+                alone = false;
+                continue;
+            }
+            info.guard.check().iter().for_each(|finding| ui.warn(finding));
+        }
+        run.remove()?;
+    }
+    Ok(alone)
+}
+
+/// Publishes, and makes the receipt for all that has happened since `tick`.
+pub fn publish(
+    syncer: &mut Syncer<'_>,
+    home: &BoxHome,
+    harness: &Harness,
+    prefer_box: &BTreeSet<String>,
+    tick: u64,
+) -> Result<Receipt> {
+    syncer.publish(prefer_box)?;
+    let mut report = std::mem::take(&mut syncer.report);
+    if let Err(error) = login::collect(home, harness) {
+        report
+            .warnings
+            .push(format!("the login made in this box stays in it: {}", one_line(&error)));
+    }
+    let strays = syncer.strays().iter().map(|stray| harness.store().join(stray));
+    let mut unclassified: Vec<_> =
+        Classes::all(harness).outside(home, harness.store()).into_iter().chain(strays).collect();
+    unclassified.retain(|path| syncer.ledger.first_time(path.as_str()));
+    syncer.ledger.save()?;
+    home.set_unsettled(!syncer.is_alone() || !syncer.ledger.held.is_empty())?;
+    Ok(Receipt::new(&syncer.ledger, report, unclassified, home, tick))
+}
+
+/// Stops and publishes a box home that is not about to be launched.
+pub fn at_rest<T>(
+    home: &BoxHome,
+    env: &Environment,
+    ui: Ui,
+    work: impl FnOnce(&mut Syncer<'_>, &Harness) -> Result<T>,
+) -> Result<T> {
+    let _lock = home.lock()?;
+    home.create()?;
+    let alone = stop_orphans(home, None, ui)?;
+    let harness = home.harness(env)?;
+    work(&mut Syncer::open(home, &harness, alone, ui)?, &harness)
+}
+
+/// Finishes what a killed agbox left in other workspaces. Nothing there can fail this run.
+pub fn other_boxes(own: &BoxHome, env: &Environment, ui: Ui) {
+    let is_abandoned = |home: &BoxHome| {
+        let is_held =
+            || crate::sync::Ledger::load(&home.dir).is_ok_and(|ledger| !ledger.held.is_empty());
+        home.runs().is_ok_and(|runs| {
+            if runs.is_empty() { !is_held() } else { runs.iter().any(|run| !run.live) }
+        })
+    };
+    for home in
+        own.state.unsettled_box_homes().filter(|home| home.dir != own.dir && is_abandoned(home))
+    {
+        let recovered = at_rest(&home, env, ui, |syncer, harness| {
+            let tick = syncer.ledger.next_tick();
+            publish(syncer, &home, harness, &BTreeSet::new(), tick)
+                .map(|receipt| receipt.print_recovered(harness, env, ui))
+        });
+        if let Err(error) = recovered {
+            ui.warn(format!(
+                "history of {} is waiting: {}",
+                env.abbreviate(&home.identity.workspace.logical),
+                one_line(&error)
+            ));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds what a box wrote that the manifest does not class. agbox names it and never drops it.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+
+use crate::files::entries;
+use crate::manifest::Harness;
+use crate::state::BoxHome;
+use crate::store::database::SIDECAR_SUFFIXES;
+
+const MAX_NAMED: usize = 50;
+const MAX_DEPTH: usize = 40;
+
+/// Paths and globs that need no mention. A class covers everything below it.
+#[derive(Default)]
+pub struct Classes(Vec<(Utf8PathBuf, Vec<String>)>);
+
+impl Classes {
+    /// The manifest's history, and what the harness can make again.
+    pub fn disposable(harness: &Harness) -> Self {
+        let manifest = &harness.manifest;
+        let mut classes = Self::default();
+        let tops = manifest.parts.iter().map(|part| &part.path).chain(&manifest.conversation.lock);
+        tops.for_each(|pattern| classes.add_path(&harness.store().join(pattern.top())));
+        for merge in &manifest.merges {
+            let sidecars = [""]
+                .into_iter()
+                .chain(SIDECAR_SUFFIXES)
+                .map(|suffix| format!("{}{suffix}", merge.path));
+            let lock = merge.lock.iter().map(|lock| lock.path.to_string());
+            sidecars.chain(lock).for_each(|path| classes.add_path(&harness.store().join(path)));
+        }
+        let seeds =
+            manifest.seeds.iter().filter(|seed| !seed.is_system_file()).map(|seed| &seed.path);
+        classes.add_places(
+            harness,
+            manifest.local.ignore.iter().chain(&manifest.local.derived).chain(seeds),
+        );
+        classes
+    }
+
+    /// Everything that the manifest names.
+    pub fn all(harness: &Harness) -> Self {
+        let manifest = &harness.manifest;
+        let mut classes = Self::disposable(harness);
+        let configs = manifest.configs.iter().flat_map(|config| &config.paths);
+        classes
+            .add_places(harness, configs.chain(&manifest.auth.files).chain(&manifest.local.keep));
+        classes
+    }
+
+    pub fn add_places<'a>(
+        &mut self,
+        harness: &Harness,
+        places: impl IntoIterator<Item = &'a String>,
+    ) {
+        for (root, glob) in places.into_iter().map(|place| harness.root_and_rest(place)) {
+            self.add_glob(root, glob);
+        }
+    }
+
+    pub fn add_glob(&mut self, root: &Utf8Path, glob: &str) {
+        self.0.push((root.to_owned(), glob.split('/').map(str::to_owned).collect()));
+    }
+
+    pub fn add_path(&mut self, path: &Utf8Path) {
+        self.0.push((path.to_owned(), Vec::new()));
+    }
+
+    /// The topmost paths below `place` in the box home that have content and no class.
+    pub fn outside(&self, home: &BoxHome, place: &Utf8Path) -> Vec<Utf8PathBuf> {
+        let mut found = Vec::new();
+        if let Some(dir) = home.tree(place).ok().and_then(|tree| tree.dir("").ok()) {
+            self.search(&dir, place, &self.0.iter().collect::<Vec<_>>(), &mut found);
+        }
+        found.sort();
+        found
+    }
+
+    fn search(
+        &self,
+        dir: &Dir,
+        at: &Utf8Path,
+        classes: &[&(Utf8PathBuf, Vec<String>)],
+        found: &mut Vec<Utf8PathBuf>,
+    ) {
+        for (name, _) in entries(dir).into_iter().flatten().flatten() {
+            let path = at.join(&name);
+            let leads_here = |(root, globs): &&(Utf8PathBuf, Vec<String>)| match path
+                .strip_prefix(root)
+            {
+                Ok(below) => {
+                    globs.iter().zip(below).all(|(glob, name)| fast_glob::glob_match(glob, name))
+                }
+                Err(_) => root.starts_with(&path),
+            };
+            let near: Vec<_> = classes.iter().copied().filter(leads_here).collect();
+            let depth = path.iter().count();
+            if found.len() >= MAX_NAMED {
+                return;
+            } else if near.iter().any(|(root, globs)| root.iter().count() + globs.len() <= depth) {
+                continue;
+            }
+            match dir.open_dir_nofollow(&name) {
+                Ok(child) if !near.is_empty() => self.search(&child, &path, &near, found),
+                _ => found.extend(has_content(dir, &name, MAX_DEPTH).then_some(path)),
+            }
+        }
+    }
+}
+
+/// Mount points are empty files and directories, and hold nothing worth a word.
+fn has_content(dir: &Dir, name: &str, depth: usize) -> bool {
+    match dir.symlink_metadata(name) {
+        Ok(metadata) if metadata.is_dir() && depth > 0 => {
+            dir.open_dir_nofollow(name).map_or(true, |child| {
+                entries(&child)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .any(|(name, _)| has_content(&child, &name, depth - 1))
+            })
+        }
+        Ok(metadata) => metadata.is_dir() || metadata.len() > 0,
+        Err(_) => true,
+    }
+}
