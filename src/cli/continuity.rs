@@ -8,10 +8,11 @@ use crate::continuity::handoff::{self, LineRange, Order};
 use crate::continuity::knowledge::{self, Change, Update};
 use crate::continuity::sources::{self, Source};
 use crate::continuity::{Desk, FRONT_DOOR};
+use crate::doctor::{self, Health};
 use crate::environment::Environment;
 use crate::error::refusal;
 use crate::history::one_line;
-use crate::manifest::Library;
+use crate::plan::Subject;
 use crate::plan::config::Settings;
 use crate::ui::{Ui, count};
 
@@ -84,9 +85,15 @@ impl Knowledge {
 
 fn init(desk: &Desk<'_>, harness: Option<String>, ui: Ui) -> Result<u8> {
     let env = desk.env;
-    let harness = harness.or(Settings::default().resolve(env, &desk.workspace)?.harness);
-    let manifest = Library::open(env)?.find(harness.as_deref())?;
-    //DOCTOR
+    let subject = Subject::resolve(harness.as_deref(), Settings::default(), env)?;
+    subject.check_workspace(env)?;
+    let manifest = subject.harness.manifest;
+    let checks = doctor::examine(env, Some(&manifest.name), Settings::default());
+    // A closed pipe must not end the command before its work is done.
+    let _ = super::doctor::print_checks(&checks);
+    if checks.iter().any(|check| check.status == Health::Fail) {
+        ui.warn("a check failed, so `agbox run` may not work yet");
+    }
     for source in Source::ALL {
         let verb = if source.create(desk)? { "created" } else { "kept" };
         ui.note(format!("{verb} {}", env.abbreviate(&source.path(desk))));

@@ -1,5 +1,6 @@
 //! The command line: arguments as typed, handed to the library, and an exit status back.
 
+mod carry_on;
 mod continuity;
 mod doctor;
 mod history;
@@ -50,6 +51,8 @@ enum Command {
     Show(history::Show),
     /// Search prompts and replies
     Search(history::Search),
+    /// Continue a conversation in a box, with its own harness and in its own directory
+    Resume(carry_on::Resume),
     /// Write HANDOFF.md, from which another agent or harness can carry on
     Handoff(continuity::Handoff),
     /// Keep lasting notes on you and the project as knowledge items
@@ -77,7 +80,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let launches = matches!(command, Command::Run(_) | Command::Shell(_));
+    let launches = matches!(command, Command::Run(_) | Command::Shell(_) | Command::Resume(_));
     let mut ui = Ui::default();
     let outcome = Environment::capture().and_then(|env| {
         ui = Ui::new(&env);
@@ -104,6 +107,7 @@ fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
         Command::History(command) => command.execute(env, ui),
         Command::Show(command) => command.execute(env, ui),
         Command::Search(command) => command.execute(env, ui),
+        Command::Resume(command) => command.execute(env, ui),
         Command::Handoff(command) => command.execute(env, ui),
         Command::Knowledge(command) => command.execute(env, ui),
         Command::Manifest(command) => command.execute(env, ui),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use camino::Utf8PathBuf;
 
+use super::carry_on;
 use crate::engine::{Engine, EngineChoice};
 use crate::environment::Environment;
 use crate::plan::Subject;
@@ -41,12 +42,16 @@ Examples:
   agbox run                          Start agy in this project
   agbox run -- -c                    Continue the latest conversation
   agbox run claude -- -p 'fix it'    Pass arguments to another harness
+  agbox run claude --handoff         Let it take over from the latest conversation
   agbox run --allow '*.github.com'   Reach only GitHub and the harness's own hosts
 
 Exit status: the harness's own; 125 if it could not be launched; 75 if it exited 0 and history is waiting.")]
 pub struct Run {
     #[command(flatten)]
     options: BoxOptions,
+    /// Take over from this workspace's latest conversation, of any harness
+    #[arg(long)]
+    handoff: bool,
     /// Passed to the harness as they are
     #[arg(last = true, value_name = "HARNESS_ARGS")]
     args: Vec<String>,
@@ -54,7 +59,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self, env: &Environment, ui: Ui) -> Result<u8> {
-        Ok(launch(self.options.request(self.args), env, ui).status)
+        carry_on::launch(self.options.request(self.args), self.handoff, env, ui)
     }
 }
 
@@ -73,7 +78,8 @@ pub struct Shell {
 
 impl Shell {
     pub fn execute(self, env: &Environment, ui: Ui) -> Result<u8> {
-        Ok(launch(Request { shell: true, ..self.options.request(self.command) }, env, ui).status)
+        let request = Request { shell: true, ..self.options.request(self.command) };
+        carry_on::launch(request, false, env, ui)
     }
 }
 

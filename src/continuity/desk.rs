@@ -31,11 +31,6 @@ impl<'a> Desk<'a> {
         Ok(Self { env, tree: Tree::untrusted(&workspace.resolved, ""), workspace })
     }
 
-    /// Refuses what no box would be given, such as the home directory.
-    pub(super) fn check(&self) -> Result<()> {
-        self.workspace.check(self.env, &[])
-    }
-
     pub(super) fn key(&self) -> Digest {
         Digest::of(self.workspace.resolved.as_str().as_bytes())
     }

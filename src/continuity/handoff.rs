@@ -58,7 +58,7 @@ pub fn prepare(desk: &Desk<'_>, ui: Ui) -> Result<()> {
 }
 
 pub fn write(desk: &Desk<'_>, order: Order, ui: Ui) -> Result<()> {
-    desk.check()?;
+    desk.workspace.check(desk.env, &[])?;
     let (id, harness) = match order.id {
         Some(id) => (id, order.harness),
         None => {

@@ -33,7 +33,6 @@ impl Source {
 
     /// Whether it had to be made.
     pub fn create(self, desk: &Desk<'_>) -> Result<bool> {
-        desk.check()?;
         if self.read_as_is(desk)?.is_some() {
             return Ok(false);
         }
@@ -86,7 +85,6 @@ pub(super) fn project<'a>(desk: &'a Desk<'_>) -> &'a str {
 
 /// Adds the pointer to the rules file `name`, and says whether it was missing.
 pub fn add_pointer(desk: &Desk<'_>, name: &str) -> Result<bool> {
-    desk.check()?;
     let pointer = POINTER.render(desk.env, &[])?;
     // A formatter may have wrapped it since.
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
