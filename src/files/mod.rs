@@ -12,7 +12,7 @@ pub use durable::{Unsynced, create_private_dir, private_file, replace_file, writ
 pub use lines::{Line, Lines, MAX_LINE_BYTES};
 pub use parallel::in_parallel;
 pub use text::{parse_toml, read_text, without_bom};
-pub use tree::{Tree, entries, split, stamp_of};
+pub use tree::{SET_ASIDE, Tree, entries, split, stamp_of};
 
 /// Turns "not found" into `None`.
 pub fn found<T>(result: std::io::Result<T>) -> std::io::Result<Option<T>> {

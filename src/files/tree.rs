@@ -11,6 +11,9 @@ use cap_std::fs::{OpenOptions, OpenOptionsExt};
 
 use super::{Stamp, Unsynced, found};
 
+/// Ends the name of something that agbox moved out of the way.
+pub const SET_ASIDE: &str = "set-aside-by-agbox";
+
 #[derive(Clone, Debug)]
 pub struct Tree {
     /// Trusted, and resolved like any path.
@@ -47,8 +50,8 @@ impl Tree {
         rest.try_fold(dir, |dir, name| dir.open_dir_nofollow(name))
     }
 
-    /// Opens a directory, first making what is missing. In an untrusted tree a link in the way is
-    /// removed. Directories that gained an entry are added to `unsynced`.
+    /// Opens a directory, first making what is missing. In an untrusted tree a link or a file in the
+    /// way is set aside. The user's directories that gained an entry are added to `unsynced`.
     pub fn make_dir(&self, relative: &str, unsynced: &mut Unsynced) -> io::Result<Dir> {
         let (start, rest) = self.start(relative);
         let existing = start.ancestors().find(|dir| dir.exists()).unwrap_or(&start);
@@ -59,7 +62,9 @@ impl Tree {
                 continue;
             }
             match found(dir.symlink_metadata(name))? {
-                Some(other) if other.is_symlink() && !self.user_store => dir.remove_file(name)?,
+                Some(other) if !other.is_dir() && !self.user_store => {
+                    dir.rename(name, &dir, format!("{name}.{SET_ASIDE}"))?
+                }
                 Some(other) if !other.is_dir() => {
                     let cause = format!("`{name}` is a link or a file, not a directory");
                     return Err(io::Error::other(cause));

@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::lists::{LISTS, expand};
 use super::repository::Repository;
 use super::workspace::Workspace;
-use crate::files::{Digest, Stamp};
+use crate::files::{Digest, SET_ASIDE, Stamp};
 
 const MAX_MODULE_DEPTH: usize = 8;
-const SET_ASIDE_SUFFIX: &str = "set-aside-by-agbox";
 
 /// The guarded files as they were at launch. It is stored with the run, so that the comparison is
 /// made after a crash too.
@@ -52,7 +51,7 @@ impl Guard {
             {
                 continue;
             }
-            let aside = format!("{path}.{SET_ASIDE_SUFFIX}");
+            let aside = format!("{path}.{SET_ASIDE}");
             findings.push(match was {
                 None if redirects && std::fs::rename(&path, &aside).is_ok() => {
                     format!("{path} would redirect git on the host, so it is now {aside}")

@@ -35,6 +35,11 @@ pub fn log_of(path: &str) -> String {
     format!("{path}-wal")
 }
 
+/// A file's own name first, and then those that SQLite would put beside it.
+pub fn with_sidecars(path: &str) -> impl Iterator<Item = String> {
+    [""].into_iter().chain(SIDECAR_SUFFIXES).map(move |suffix| format!("{path}{suffix}"))
+}
+
 pub fn without_sidecar_suffix(path: &str) -> Option<&str> {
     SIDECAR_SUFFIXES.iter().find_map(|suffix| path.strip_suffix(suffix))
 }

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use super::Syncer;
 use super::kept::{About, Version, Why};
-use super::ledger::{Change, Entries, Held, HoldKind};
+use super::ledger::{Change, Held, HoldKind};
 use super::side::put;
 use super::transfer::{Overtaken, copy_consistently};
 use crate::error::one_line;
 use crate::files::{Digest, Stamp, Unsynced};
 use crate::manifest::{MergeFormat, Part, PartKind};
 use crate::state::remove_all;
-use crate::store::{Listing, UnitFiles, Walker, database};
+use crate::store::{Listing, UnitFiles, Walker};
 
 /// Marks the records that a merge left out, as opposed to a merge that could not be made.
 pub const LEFT_OUT: &str = "#left-out";
@@ -148,46 +148,41 @@ impl Syncer<'_> {
         Ok(())
     }
 
-    /// Settles a hold for the host: the box's version leaves the box and is kept. Returns that copy.
+    /// Settles a hold for the host: the box's version leaves the box and is kept. Returns it.
     pub fn give_up(&mut self, key: &str) -> Result<Option<Version>> {
         let Some(held) = self.ledger.held.get(key).cloned() else { return Ok(None) };
         let copy = held.copy.map(|id| Version::open(&self.store_dir, &id)).transpose()?.flatten();
-        let parts = self.parts();
-        let mut paths = Vec::new();
-        let files = match self.merge_named(key) {
-            _ if key.ends_with(LEFT_OUT) => None,
-            Some(merge) => {
-                paths.push(key.to_owned());
-                let stamp = database::stamp(&self.boxed.tree, key).ok().flatten();
-                let is_file = self.boxed.tree.open(key).is_ok();
-                Some(HeldFiles::of_shared(key, stamp.filter(|_| is_file), merge.format))
-            }
-            None => {
-                let mut listing =
-                    Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
-                let unit = listing.units.remove(key).unwrap_or_default();
-                paths.extend(unit.items.iter().map(|item| item.path.clone()));
-                paths.extend(
-                    listing
-                        .unreadable
-                        .into_iter()
-                        .map(|(top, _)| top)
-                        .filter(|top| key.strip_suffix('/') == Some(top)),
-                );
-                Some(HeldFiles::of_unit(&Walker::new(&self.boxed.tree, parts).files(&unit), parts))
-            }
-        };
-        let is_safe = |files: &HeldFiles| {
-            files.0.is_empty() || (copy.is_some() && files.fingerprint() == held.fingerprint)
-        };
-        anyhow::ensure!(
-            files.as_ref().is_none_or(is_safe),
-            "no copy of the box's version of {key} could be kept"
-        );
-        paths.iter().try_for_each(|path| self.remove_from_box(path))?;
-        self.ledger.set_unit(key, Entries::new());
+        let mut kept = copy.map(|version| version.set_aside(true)).transpose()?;
+        let (paths, fingerprint) = self.held_paths(key)?;
+        if kept.is_some() && fingerprint == Some(held.fingerprint) {
+            paths.iter().try_for_each(|path| self.remove_from_box(path))?;
+        } else if !paths.is_empty() {
+            let about = About { restorable: false, ..About::new(self.harness, key, Why::SetAside) };
+            kept = Some(Version::take(&self.store_dir, about, &self.boxed.tree, &paths)?);
+        }
+        // The host's version comes in at the next launch, as if it were new.
+        let mut entries = self.ledger.entries(key);
+        entries.values_mut().for_each(|entry| entry.host = Stamp::default());
+        self.ledger.set_unit(key, entries);
         self.ledger.record(Change::Held(key.to_owned(), None));
-        self.ledger.save()?;
-        copy.map(|version| version.set_aside(true)).transpose()
+        self.ledger.save().map(|()| kept)
+    }
+
+    /// The box's paths that a hold is about, and their fingerprint if a copy can have them all.
+    fn held_paths(&self, key: &str) -> Result<(Vec<String>, Option<Digest>)> {
+        let (tree, parts) = (&self.boxed.tree, self.parts());
+        if key.ends_with(LEFT_OUT) {
+            return Ok((Vec::new(), None));
+        } else if key.ends_with('/') || self.merge_named(key).is_some() {
+            return Ok((vec![key.trim_end_matches('/').to_owned()], None));
+        }
+        let unit = Listing::read(tree, parts, |part| self.is_copied(part))?
+            .units
+            .remove(key)
+            .unwrap_or_default();
+        let files = Walker::new(tree, parts).files(&unit);
+        let fingerprint =
+            files.refused.is_empty().then(|| HeldFiles::of_unit(&files, parts).fingerprint());
+        Ok((unit.items.into_iter().map(|item| item.path).collect(), fingerprint))
     }
 }

@@ -7,9 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::transfer::copy_consistently;
-use crate::files::{Tree, Unsynced, private_file, split, write_step};
+use crate::files::{Tree, Unsynced, found, private_file, split, write_step};
 use crate::manifest::{Harness, PartKind, Roots};
 use crate::state::{children, read_record, remove_all, to_record, write_record};
+
+use crate::store::database;
 
 const RETENTION: SignedDuration = SignedDuration::from_hours(14 * 24);
 const RECORD_FILE: &str = "version.json";
@@ -70,9 +72,7 @@ impl Version {
         files: impl IntoIterator<Item = (&'a str, PartKind)>,
         unsynced: &mut Unsynced,
     ) -> Result<Self> {
-        let id =
-            format!("{}-{:06x}", about.time.strftime("%Y%m%d-%H%M%S"), fastrand::u32(..1 << 24));
-        let dir = store_dir.join("kept").join(id);
+        let dir = new_dir(store_dir, &about);
         let tree = Tree::user_store(&dir.join("files"));
         let copy = || {
             for (path, kind) in files {
@@ -89,6 +89,20 @@ impl Version {
         };
         let kept = copy().with_context(|| format!("cannot keep a copy in {dir}"));
         kept.inspect_err(|_| drop(remove_all(&dir)))
+    }
+
+    /// Moves paths out of a box home as they are, which works for what is too large to copy.
+    pub fn take(store_dir: &Utf8Path, about: About, from: &Tree, paths: &[String]) -> Result<Self> {
+        let version = Self { dir: new_dir(store_dir, &about), about };
+        write_record(&version.dir.join(RECORD_FILE), &version.about)?;
+        for (parent, name) in paths.iter().map(|path| split(path)) {
+            let to = version.tree().make_dir(parent, &mut Unsynced::default())?;
+            for name in database::with_sidecars(name) {
+                let moved = found(from.dir(parent).and_then(|dir| dir.rename(&name, &to, &name)));
+                moved.with_context(|| format!("cannot move {name} to {}", version.dir))?;
+            }
+        }
+        Ok(version)
     }
 
     pub fn open(store_dir: &Utf8Path, id: &str) -> Result<Option<Self>> {
@@ -135,4 +149,12 @@ impl Version {
         self.about = About { why: Why::SetAside, precious, time: Timestamp::now(), ..self.about };
         write_record(&self.dir.join(RECORD_FILE), &self.about).map(|()| self)
     }
+}
+
+fn new_dir(store_dir: &Utf8Path, about: &About) -> Utf8PathBuf {
+    store_dir.join(format!(
+        "kept/{}-{:06x}",
+        about.time.strftime("%Y%m%d-%H%M%S"),
+        fastrand::u32(..1 << 24)
+    ))
 }

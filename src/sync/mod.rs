@@ -48,7 +48,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// Conversations that a prompt or an index of the box names, and that exist on neither side.
     pub missing: BTreeSet<String>,
-    /// Conversations that a `shared` box left broken.
+    /// Why history did not arrive, where there is nothing to hold.
     pub faults: Vec<String>,
     /// Something was left for another run that is still using it.
     pub deferred: bool,
@@ -191,10 +191,7 @@ impl<'a> Syncer<'a> {
 
     fn remove_from_box(&self, path: &str) -> Result<()> {
         crate::files::write_step();
-        for suffix in [""].into_iter().chain(database::SIDECAR_SUFFIXES) {
-            self.boxed.tree.remove(&format!("{path}{suffix}"))?;
-        }
-        Ok(())
+        Ok(database::with_sidecars(path).try_for_each(|path| self.boxed.tree.remove(&path))?)
     }
 
     fn sides(&self, direction: Direction) -> (&Side, &Side) {

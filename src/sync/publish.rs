@@ -13,7 +13,7 @@ use super::ledger::HoldKind;
 use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
 use super::transfer::Staged;
-use crate::files::Unsynced;
+use crate::files::{Unsynced, found};
 use crate::store::database::InUse;
 use crate::store::{Catalog, Claim, Item, Listing, Unit, UnitFiles, Walker, walk_all};
 
@@ -28,6 +28,7 @@ impl<'a> Syncer<'a> {
     pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
         self.host.clear_staging(self.parts());
         if self.alone {
+            self.mend_directories();
             self.put_back_held()?;
         }
         let mut changed = self.changed_in_box()?;
@@ -39,6 +40,25 @@ impl<'a> Syncer<'a> {
         }
         self.unnamed_parts.take();
         Ok(())
+    }
+
+    /// Whatever the harness wrote through a link is somewhere else in the box home, and stays there.
+    fn mend_directories(&mut self) {
+        let tops: BTreeSet<_> = self
+            .parts()
+            .iter()
+            .filter(|part| self.is_copied(part))
+            .map(|part| part.path.top())
+            .collect();
+        for top in tops {
+            let tree = &self.boxed.tree;
+            if found(tree.dir(top)).is_err() && tree.make_dir(top, &mut Unsynced::default()).is_ok()
+            {
+                self.report.faults.push(format!(
+                    "the box's {top} was not a directory, so nothing in it is saved"
+                ));
+            }
+        }
     }
 
     fn changed_in_box(&mut self) -> Result<Vec<Changed>> {
@@ -167,7 +187,8 @@ impl<'a> Syncer<'a> {
         );
         let host_unit = self.host_unit(key, unit)?;
         let on_host = Walker::new(&self.host.tree, parts).files(&host_unit);
-        if !in_box.files.is_empty() {
+        // A crash can leave the directories of a first publish with nothing in them.
+        if !in_box.files.is_empty() && !on_host.files.is_empty() {
             self.vet_name(key, &host_unit)?;
         }
         let mut comparison = self.compare(key, &on_host, in_box)?;

@@ -7,7 +7,7 @@ use cap_std::fs::Dir;
 use crate::files::entries;
 use crate::manifest::Harness;
 use crate::state::BoxHome;
-use crate::store::database::SIDECAR_SUFFIXES;
+use crate::store::database::with_sidecars;
 
 const MAX_NAMED: usize = 50;
 const MAX_DEPTH: usize = 40;
@@ -24,10 +24,7 @@ impl Classes {
         let tops = manifest.parts.iter().map(|part| &part.path).chain(&manifest.conversation.lock);
         tops.for_each(|pattern| classes.add_path(&harness.store().join(pattern.top())));
         for merge in &manifest.merges {
-            let sidecars = [""]
-                .into_iter()
-                .chain(SIDECAR_SUFFIXES)
-                .map(|suffix| format!("{}{suffix}", merge.path));
+            let sidecars = with_sidecars(merge.path.as_str());
             let lock = merge.lock.iter().map(|lock| lock.path.to_string());
             sidecars.chain(lock).for_each(|path| classes.add_path(&harness.store().join(path)));
         }
