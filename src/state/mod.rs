@@ -1,4 +1,4 @@
-//! What agbox keeps under `$XDG_STATE_HOME/agbox`. `docs/state.md` describes the layout.
+//! What agbox keeps under `$XDG_STATE_HOME/agbox`. `docs/sync.md` describes the layout.
 
 mod box_home;
 mod furniture;
