@@ -9,24 +9,6 @@ set -eu
 
 image=localhost/agbox-test:latest
 
-# api URL PATH [CURL_OPTION...]: one call to an engine.
-api() {
-    socket=${1#unix://} path=$2
-    shift 2
-    as_root curl --silent --fail --noproxy '*' --unix-socket "$socket" "$@" "http://engine/$path"
-}
-
-# Prints the address of engine $1: the one given as $2 if it answers, else a private one.
-engine() {
-    if [ -n "$2" ] && api "$2" _ping >/dev/null; then
-        echo "$2"
-    else
-        say "starting a private $1 engine in $work"
-        as_root oracle-tests/engines.sh start "$work" "$1" >&2
-        echo "unix://$work/$1.sock"
-    fi
-}
-
 # Copies program $1 to $2 in the image's root, with the libraries that it loads.
 add_program() {
     install -D "$1" "$work/image/rootfs$2"
@@ -51,22 +33,10 @@ build_image() {
     done
 }
 
-clean_up() {
-    as_root oracle-tests/engines.sh stop "$work"
-    as_root rm -rf "$work"
-}
-
 oracle-tests/install.sh
 build
 
-# Short, because sockets go beneath it, and open, because some tests run as another user.
-work=$(mktemp -d /tmp/agbox-engines.XXXXXX)
-chmod 755 "$work"
-trap clean_up EXIT
-trap 'exit 130' HUP INT TERM
-DOCKER_HOST=$(engine docker "${DOCKER_HOST-}")
-CONTAINER_HOST=$(engine podman "${CONTAINER_HOST-}")
-export DOCKER_HOST CONTAINER_HOST
+use_engines
 build_image
 
 # Everything is set up, so a test that cannot run has failed. Only the tests run as root.
