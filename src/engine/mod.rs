@@ -169,12 +169,14 @@ pub struct Finished {
     pub status: u8,
     /// What the proxy refused, each as the `--allow` value that would admit it.
     pub refused_hosts: Vec<String>,
+    /// Something tried to connect, or to look a name up, without the proxy that is the only way out.
+    pub tried_directly: bool,
     _container: Option<Container>,
 }
 
 impl Finished {
     fn new(status: u8, container: Option<Container>) -> Self {
-        Self { status, refused_hosts: Vec::new(), _container: container }
+        Self { status, refused_hosts: Vec::new(), tried_directly: false, _container: container }
     }
 }
 

@@ -28,6 +28,16 @@ pub fn parse_toml<T: DeserializeOwned>(file: &str, text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
-        anyhow!("{file}:{line}: {}", error.message())
+        anyhow!("{file}:{line}: {}", without_value(error.message()))
+    })
+}
+
+/// serde quotes a string that is of the wrong type.
+fn without_value(message: &str) -> String {
+    let expected = message
+        .strip_prefix("invalid type: string ")
+        .and_then(|rest| rest.rsplit_once(", expected "));
+    expected.map_or(message.to_owned(), |(_, expected)| {
+        format!("invalid type: a string, expected {expected}")
     })
 }

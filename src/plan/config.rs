@@ -261,6 +261,10 @@ mod tests {
         let fault = |config, variables| {
             one_line(&resolved(config, variables, Settings::default()).unwrap_err())
         };
+        assert!(
+            fault("env = 'TOKEN=secret'", &[])
+                .ends_with(":1: invalid type: a string, expected a sequence")
+        );
         assert!(fault("\nengin = 'x'", &[]).contains("config.toml:2: unknown field `engin`"));
         assert!(
             fault("\n\nmount = ['data']", &[]).contains("config.toml:3: `data` must start with")

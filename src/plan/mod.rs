@@ -113,7 +113,7 @@ impl Plan {
             profile: profile.name.clone(),
             history: settings.history.unwrap_or_default(),
             roots: harness.roots.clone(),
-            skipped_merges: skipped_merges(&harness, &settings),
+            skipped_merges: skipped_merges(&settings, env)?,
         });
         let run_dir = home.new_run_dir();
         let on_host_system = settings.image.is_none();
@@ -300,11 +300,21 @@ fn network(harness: &Harness, settings: &Settings) -> Result<Network> {
     network.check().map(|()| network)
 }
 
-fn skipped_merges(harness: &Harness, settings: &Settings) -> Vec<String> {
-    // A config file serves every harness, so a name that this one does not merge is no fault.
-    let is_merged =
-        |name: &&String| harness.manifest.merges.iter().any(|merge| merge.path.as_str() == *name);
-    settings.skip_merge.iter().filter(is_merged).cloned().collect()
+/// A config file serves every harness, so a name is a fault only if none of them merges it.
+fn skipped_merges(settings: &Settings, env: &Environment) -> Result<Vec<String>> {
+    for name in &settings.skip_merge {
+        let library = Library::open(env)?;
+        let mut merges = library
+            .names()
+            .filter_map(|harness| library.find(Some(harness)).ok())
+            .flat_map(|manifest| manifest.merges);
+        let hint = "`agbox run --dry-run` lists the merged files";
+        anyhow::ensure!(
+            merges.any(|merge| merge.path.as_str() == name),
+            refusal(format!("no harness merges a file named `{name}`"), hint)
+        );
+    }
+    Ok(settings.skip_merge.clone())
 }
 
 /// A value that does not have the shape of an id is the harness's own business: a title, say.

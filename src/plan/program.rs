@@ -110,6 +110,8 @@ impl Finder<'_> {
         let Some(real) = self.add_file(path, depth) else { return };
         self.program.needs.insert(package_tree(path).unwrap_or(path).to_owned());
         let prefix = real.parent().filter(|dir| dir.ends_with("bin")).and_then(Utf8Path::parent);
+        let prefix = prefix
+            .filter(|prefix| !super::workspace::resolve(&self.env.user.home).starts_with(prefix));
         self.program
             .needs
             .extend(prefix.map(|prefix| prefix.join("lib")).filter(|lib| lib.is_dir()));

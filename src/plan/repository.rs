@@ -29,7 +29,9 @@ impl Repository {
             // Taken from the layout and not from `commondir`, which a box may have written.
             let worktrees = git_dir.parent().filter(|dir| dir.file_name() == Some("worktrees"))?;
             let common_dir = worktrees.parent()?.to_owned();
-            return (follow(&git_dir, &back)? == dot_git).then_some(Self { git_dir, common_dir });
+            let is_real = !git_dir.starts_with(root) && common_dir.join("objects").is_dir();
+            return (is_real && follow(&git_dir, &back)? == dot_git)
+                .then_some(Self { git_dir, common_dir });
         }
         let config = read(&git_dir, "config")?;
         let mut settings = config.lines().filter_map(|line| line.split_once('='));
@@ -51,4 +53,20 @@ fn read(dir: &Utf8Path, name: &str) -> Option<String> {
 
 fn follow(from: &Utf8Path, pointer: &str) -> Option<Utf8PathBuf> {
     from.join(pointer.trim()).canonicalize_utf8().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{scratch, write};
+
+    #[test]
+    fn a_workspace_cannot_vouch_for_itself() {
+        let code = scratch();
+        let root = code.path.join("worktrees/feature");
+        write(&root.join(".git"), "gitdir: .");
+        write(&root.join("gitdir"), ".git");
+        write(&code.path.join("objects/x"), "");
+        assert_eq!(Repository::at(&root), None);
+    }
 }

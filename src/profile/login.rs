@@ -53,6 +53,10 @@ pub fn collect(home: &BoxHome, harness: &Harness) -> Result<()> {
         else {
             continue;
         };
+        // An untouched copy of the host's must not outlive the user's signing out.
+        if super::mirrored_files(home).contains(&place) {
+            continue;
+        }
         // A box that wrecked its home must not sign every other workspace out.
         if is_json(&token)
             || (str::from_utf8(&token).is_ok()

@@ -8,7 +8,7 @@ pub mod settle;
 use anyhow::Result;
 
 use self::receipt::Receipt;
-use crate::engine::{Engine, EngineLost, Signals};
+use crate::engine::{Engine, EngineLost, Finished, Signals};
 use crate::environment::Environment;
 use crate::error::Hint;
 pub use crate::plan::Request;
@@ -21,6 +21,8 @@ use crate::ui::Ui;
 pub const CANNOT_LAUNCH: u8 = 125;
 /// The harness succeeded, and history is waiting.
 pub const HISTORY_WAITING: u8 = 75;
+
+const RAW_TCP: &str = "a program in the box tried to connect without the proxy, which fails; raw TCP needs --network host";
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -49,10 +51,9 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
     // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
     let signals = Signals::install()?;
     let ended = prepared.run(&signals);
-    let has_stopped = !ended.as_ref().is_err_and(EngineLost::caused);
 
     // The engine removes the container while history is published.
-    let receipt = tear_down(&plan, run, has_stopped, tick, ui);
+    let receipt = tear_down(&plan, run, &ended, tick, ui);
     let receipt = receipt.hint(
         "nothing is lost: the history is in the box home; mend the cause and run `agbox recover`",
     );
@@ -78,13 +79,27 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
     })
 }
 
-fn tear_down(plan: &Plan, run: LiveRun, has_stopped: bool, tick: u64, ui: Ui) -> Result<Receipt> {
+fn tear_down(
+    plan: &Plan,
+    run: LiveRun,
+    ended: &Result<Finished>,
+    tick: u64,
+    ui: Ui,
+) -> Result<Receipt> {
+    let has_stopped = !ended.as_ref().is_err_and(EngineLost::caused);
     let _lock = plan.home.lock()?;
     let began = run.began;
     // From here the run is an orphan like any other, but for being known to have stopped.
     let record = run.end();
     let alone = settle::stop_orphans(&plan.home, has_stopped.then_some(&record), ui)?;
     let mut syncer = Syncer::open(&plan.home, &plan.harness, alone, ui)?;
+    // Harnesses probe the network for their own ends, so a run that went well hears of it only once.
+    let is_puzzled = |finished: &Finished| {
+        finished.tried_directly && (syncer.ledger.first_time(RAW_TCP) || finished.status != 0)
+    };
+    if ended.as_ref().is_ok_and(is_puzzled) {
+        ui.note(RAW_TCP);
+    }
     syncer.confirm_shared(began, &plan.asked)?;
     settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick)
 }

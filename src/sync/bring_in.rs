@@ -21,7 +21,7 @@ const MUCH_TO_COPY: u64 = 100 << 20;
 /// What has to happen to one unit in the box.
 enum Step<'a> {
     Nothing,
-    /// The box has news of its own, or another run may have it open.
+    /// The box has news of its own, which the next publish deals with.
     Wait,
     Update {
         unit: StagedUnit<'a>,
@@ -218,12 +218,17 @@ impl<'a> Syncer<'a> {
         let parts = self.parts();
         let in_box =
             unit.map(|unit| Walker::new(&self.boxed.tree, parts).files(unit)).unwrap_or_default();
-        if self.ledger.held.contains_key(key) || (!self.alone && !in_box.files.is_empty()) {
+        if self.ledger.held.contains_key(key) {
             return Ok(Step::Nothing);
         }
         let mut comparison = self.compare(key, on_host, &in_box)?;
         if comparison.box_has_news() {
             return Ok(Step::Wait);
+        }
+        if !self.alone && !in_box.files.is_empty() {
+            let is_behind = comparison.has(&[Verdict::ChangedOnHost]) && Unit::is_conversation(key);
+            ensure!(!is_behind, "another run in this workspace may have it open");
+            return Ok(Step::Nothing);
         }
         let mut files = Vec::new();
         for path in comparison.paths(&[Verdict::ChangedOnHost, Verdict::DeletedInBox]) {

@@ -14,7 +14,8 @@ use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
 use super::transfer::Staged;
 use crate::files::{Unsynced, found};
-use crate::store::database::InUse;
+use crate::manifest::PartKind;
+use crate::store::database::{InUse, open_immutable};
 use crate::store::{Catalog, Claim, Item, Listing, Unit, UnitFiles, Walker, walk_all};
 
 /// A unit that is not as the ledger has it.
@@ -244,6 +245,10 @@ impl<'a> Syncer<'a> {
                 verdict => verdict?,
             }
         }
+        files.retain(|file| !is_blank(file));
+        if files.is_empty() {
+            return Ok(None);
+        }
         let lock =
             make_way(self.harness, &self.store_dir, &self.host, key, &mut files, forced, unsynced)?;
         Ok(Some((
@@ -289,6 +294,16 @@ impl<'a> Syncer<'a> {
         };
         comparer.compare(self.ledger.entries(key))
     }
+}
+
+/// A harness that was killed before its first commit leaves a database with nothing in it.
+fn is_blank(file: &Staged<'_>) -> bool {
+    let tables = |database: rusqlite::Connection| {
+        database.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0)).ok()
+    };
+    file.replaces.is_none()
+        && file.part.kind == PartKind::Sqlite
+        && open_immutable(&file.copy).ok().and_then(tables) == Some(0)
 }
 
 /// A log that another box is writing may stop in the middle of a line.

@@ -69,6 +69,8 @@ pub enum FromInit {
     Stopped,
     /// Carries unconnected TCP sockets of the box's network: IPv4, then IPv6 if it has that.
     Sockets,
+    /// Before [`Self::Exited`]: something in the box tried to get out without the proxy.
+    TriedDirectly,
     /// The command ended with this status, and nothing else in the box is left.
     Exited(u8),
 }

@@ -46,11 +46,25 @@ pub fn main() -> Result<()> {
             while rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())).is_ok()
             {
             }
+            if !setting.ports.is_empty()
+                && std::fs::read_to_string("/proc/net/snmp")
+                    .is_ok_and(|counters| shows_dead_ends(&counters))
+            {
+                channel.send(&FromInit::TriedDirectly, &[])?;
+            }
             FromInit::Exited(status?)
         }
         Err(error) => FromInit::Failed(crate::error::one_line(&error)),
     };
     channel.send(&report, &[])
+}
+
+/// Whether the kernel counted a connection with no route, or a look-up that no resolver answered.
+/// Each protocol has a line of names and then a line of values.
+fn shows_dead_ends(counters: &str) -> bool {
+    let rows: Vec<_> = counters.lines().map(str::split_whitespace).collect();
+    let mut counters = rows.chunks_exact(2).flat_map(|pair| pair[0].clone().zip(pair[1].clone()));
+    counters.any(|(name, value)| matches!(name, "OutNoRoutes" | "NoPorts") && value != "0")
 }
 
 /// Returns the command's pid, and its terminal, which stays open so that agbox sees no early end.
@@ -205,4 +219,19 @@ fn sockets() -> Vec<OwnedFd> {
 /// Gives descriptors away: the init keeps no copy.
 fn send_with(channel: &Channel, message: &FromInit, descriptors: Vec<OwnedFd>) -> Result<()> {
     channel.send(message, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_failed_connections_and_look_ups_are_dead_ends() {
+        let counters = |routes, ports| {
+            format!(
+                "Ip: InReceives OutNoRoutes\nIp: 9 {routes}\nUdp: InDatagrams NoPorts\nUdp: 4 {ports}\n"
+            )
+        };
+        let verdicts = [(0, 0), (1, 0), (0, 2)]
+            .map(|(routes, ports)| super::shows_dead_ends(&counters(routes, ports)));
+        assert_eq!(verdicts, [false, true, true]);
+    }
 }

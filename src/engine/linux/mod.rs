@@ -103,7 +103,15 @@ pub(super) fn prepare(
     };
     let variables = network::variables(spec, env, gateway.proxy_port());
     let spec = BoxSpec { env: variables, ..spec.clone() };
-    Ok(Box::new(Session { channel, enclosure, lock, gateway, spec, ui }))
+    Ok(Box::new(Session {
+        channel,
+        enclosure,
+        lock,
+        gateway,
+        spec,
+        ui,
+        tried_directly: Default::default(),
+    }))
 }
 
 fn generate_etc(

@@ -28,6 +28,7 @@ pub struct Session {
     pub(super) gateway: Gateway,
     pub(super) spec: BoxSpec,
     pub(super) ui: Ui,
+    pub(super) tried_directly: std::cell::Cell<bool>,
 }
 
 enum Ending {
@@ -43,6 +44,8 @@ impl Session {
         let ending = runtime.block_on(self.attend(signals));
         // Closes the box's connections, without waiting for a name that is being resolved.
         runtime.shutdown_background();
+        let tried_directly =
+            self.tried_directly.get() && self.spec.network.mode == crate::engine::NetworkMode::Open;
         let Self { channel, mut enclosure, gateway, .. } = self;
         drop(channel);
         let status = match ending? {
@@ -59,7 +62,11 @@ impl Session {
             Enclosure::Container(container) => Some(container),
             Enclosure::Native(_) => None,
         };
-        Ok(Finished { refused_hosts: gateway.refused_hosts(), ..Finished::new(status, container) })
+        Ok(Finished {
+            refused_hosts: gateway.refused_hosts(),
+            tried_directly,
+            ..Finished::new(status, container)
+        })
     }
 
     /// An error means that the command did not start.
@@ -165,6 +172,7 @@ impl Session {
                         }
                         tell(ToInit::Signal(Signal::SIGCONT as i32));
                     }
+                    Some((FromInit::TriedDirectly, _)) => self.tried_directly.set(true),
                     Some((FromInit::Sockets, sockets)) => {
                         awaiting_sockets.take().map(|request| request.send(sockets));
                     }

@@ -296,6 +296,15 @@ fn beside_another_run_only_closed_conversations_are_published_and_nothing_leaves
 }
 
 #[test]
+fn a_harness_that_was_killed_at_birth_leaves_nothing_to_publish() {
+    let world = running();
+    write(&world.boxed.at("chats/empty.db"), "");
+    world.boxed.database("chats/blank.db").execute_batch("PRAGMA journal_mode = WAL").unwrap();
+    world.teardown();
+    assert_eq!((world.held(), world.host.files().len()), (vec![], 2));
+}
+
+#[test]
 fn a_copy_that_a_power_cut_emptied_is_made_again() {
     let world = running();
     for path in ["chats/a.db", "notes/a/log.jsonl"] {
