@@ -114,6 +114,10 @@ impl Store {
 
 impl Conversation {
     pub fn turns(&self) -> Result<Vec<Turn>> {
+        // A writer that was killed at its start leaves a database without tables.
+        if !self.database.table_exists(None, "steps")? {
+            return Ok(Vec::new());
+        }
         let mut query = self.database.prepare("SELECT step_payload FROM steps ORDER BY idx")?;
         let mut turns = Vec::new();
         for payload in query.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
