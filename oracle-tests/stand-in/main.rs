@@ -9,6 +9,7 @@ mod session;
 mod store;
 
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -104,7 +105,8 @@ fn run(arguments: Arguments) -> Result<u8> {
 fn logical_cwd() -> Result<Utf8PathBuf> {
     let resolved = Utf8PathBuf::try_from(std::env::current_dir()?)?;
     let logical = std::env::var("PWD").ok().map(Utf8PathBuf::from);
-    let is_current = |pwd: &Utf8PathBuf| pwd.canonicalize_utf8().is_ok_and(|pwd| pwd == resolved);
+    let identity = |dir: &Utf8PathBuf| dir.metadata().ok().map(|dir| (dir.dev(), dir.ino()));
+    let is_current = |pwd: &Utf8PathBuf| identity(pwd) == identity(&resolved);
     Ok(logical.filter(is_current).unwrap_or(resolved))
 }
 
