@@ -52,11 +52,17 @@ impl Syncer<'_> {
         let ledger = &self.ledger;
         let is_known = ledger.units.contains_key(id);
         let is_waiting = ledger.held.contains_key(id) || (self.in_box.contains(id) && !is_known);
-        Ok(if is_known && !is_waiting {
+        Ok(if is_known && !is_waiting && !self.has_main_in_step(id) {
+            // Its companions alone are not a conversation.
+            match self.host_conversation(id)?.main(self.parts()) {
+                Some(_) => Standing::InStep,
+                None => Standing::Nowhere,
+            }
+        } else if is_known && !is_waiting {
             if ledger.lent.contains_key(id) { Standing::Lent } else { Standing::InStep }
         } else if is_known {
             Standing::Unpublished
-        } else if self.host_conversation(id)?.items.is_empty() {
+        } else if self.host_conversation(id)?.main(self.parts()).is_none() {
             if is_waiting { Standing::Unpublished } else { Standing::Nowhere }
         } else if !self
             .host_owner(id)?
@@ -70,6 +76,12 @@ impl Syncer<'_> {
         } else {
             Standing::OnHost
         })
+    }
+
+    fn has_main_in_step(&self, id: &str) -> bool {
+        let mains = || self.parts().iter().filter(|part| part.main);
+        let mut paths = self.ledger.units.get(id).into_iter().flat_map(|entries| entries.keys());
+        paths.any(|path| mains().any(|part| part.path.match_start(path).is_some()))
     }
 
     pub(super) fn host_owner(&self, id: &str) -> Result<Option<&Utf8Path>> {
