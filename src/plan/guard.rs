@@ -51,6 +51,10 @@ impl Guard {
             {
                 continue;
             }
+            // Hooks that came with a `git init` in the box are git's own samples.
+            let redirects = redirects
+                || (path.ends_with("hooks")
+                    && self.files.contains_key(&path.with_file_name("config")));
             let aside = format!("{path}.{SET_ASIDE}");
             findings.push(match was {
                 None if redirects && std::fs::rename(&path, &aside).is_ok() => {
