@@ -128,9 +128,9 @@ impl<'a> Harness<'a> {
         };
         let mut terminal = Terminal::start(command);
         terminal.expect(ready);
-        terminal.submit(prompt);
+        terminal.submit(prompt, Some(REPLY));
         terminal.expect(REPLY);
-        terminal.submit(quit);
+        terminal.submit(quit, None);
         terminal.exits(0);
     }
 }
