@@ -30,6 +30,10 @@ impl Ui {
         Self { quiet: self.quiet || quiet, ..self }
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     pub fn note(&self, message: impl Display) {
         if !self.quiet {
             self.say("agbox:", "2", message);

@@ -6,6 +6,7 @@ mod doctor;
 mod history;
 mod maintenance;
 mod manifest;
+mod oracle;
 mod profile;
 mod reference;
 mod run;
@@ -39,6 +40,8 @@ enum Command {
     Run(run::Run),
     /// Open a shell, or run a command, in the same box
     Shell(run::Shell),
+    /// Check, after an upgrade, that a harness still keeps history as its manifest says
+    Oracle(oracle::Oracle),
     /// List live runs, and anything held or not yet published
     Status(maintenance::Status),
     /// Publish what is waiting, settle a conflict, or undo a replacement
@@ -80,7 +83,11 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let launches = matches!(command, Command::Run(_) | Command::Shell(_) | Command::Resume(_));
+    let on_error = match command {
+        Command::Run(_) | Command::Shell(_) | Command::Resume(_) => crate::run::CANNOT_LAUNCH,
+        Command::Oracle(_) => oracle::COULD_NOT_TELL,
+        _ => 1,
+    };
     let mut ui = Ui::default();
     let outcome = Environment::capture().and_then(|env| {
         ui = Ui::new(&env);
@@ -91,7 +98,7 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
             ui.error(&error);
-            if launches { crate::run::CANNOT_LAUNCH } else { 1 }
+            on_error
         }
     })
 }
@@ -101,6 +108,7 @@ fn dispatch(command: Command, env: &Environment, ui: Ui) -> Result<u8> {
     match command {
         Command::Run(command) => command.execute(env, ui),
         Command::Shell(command) => command.execute(env, ui),
+        Command::Oracle(command) => command.execute(env, ui),
         Command::Status(command) => command.execute(env, ui),
         Command::Recover(command) => command.execute(env, ui),
         Command::Gc(options) => maintenance::collect(options, env, ui),

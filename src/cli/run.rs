@@ -22,6 +22,9 @@ pub struct BoxOptions {
     /// Print the plan and start nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --allow, leave out the harness's own hosts, as for a local model
+    #[arg(long)]
+    allowed_only: bool,
 }
 
 impl BoxOptions {
@@ -30,6 +33,7 @@ impl BoxOptions {
             harness: self.harness,
             settings: self.settings,
             dry_run: self.dry_run,
+            allowed_only: self.allowed_only,
             args,
             ..Request::default()
         }

@@ -19,6 +19,7 @@ pub(super) fn check(manifest: &Manifest) -> Result<()> {
         bail!("{}: one [[mount]] needs `main = true`", manifest.locate("[[mount]]"));
     }
     let roots = manifest.roots.values().flatten().map(|root| root.template());
+    let indexes = manifest.oracle.iter().flat_map(|recipe| &recipe.indexes);
     let faults = roots
         .map(|root| (root, root_fault(root)))
         .chain(manifest.parts.iter().map(|part| (part.path.as_str(), part_fault(manifest, part))))
@@ -28,7 +29,9 @@ pub(super) fn check(manifest: &Manifest) -> Result<()> {
             unmountable(manifest)
                 .map(|(place, class)| (place, cover_fault(manifest, place, class))),
         );
-    for (value, fault) in faults {
+    for (value, fault) in
+        faults.chain(indexes.map(|path| (path.as_str(), index_fault(manifest, path))))
+    {
         if let Some(fault) = fault {
             bail!("{}: `{value}` {fault}", manifest.locate_value(value));
         }
@@ -69,12 +72,19 @@ fn merge_fault(merge: &Merge) -> Option<String> {
     Some(fault.to_owned())
 }
 
+fn index_fault(manifest: &Manifest, path: &str) -> Option<String> {
+    let names = |merge: &Merge| merge.path.as_str() == path && merge.conversation.is_some();
+    let fault = "is one of the oracle's `indexes`, so it must be a [[merge]] with `conversation`";
+    (!manifest.merges.iter().any(names)).then(|| fault.to_owned())
+}
+
 fn places(manifest: &Manifest) -> impl Iterator<Item = &str> {
     let seeds = manifest.seeds.iter().map(|seed| &seed.path);
     let local = &manifest.local;
     (manifest.configs.iter().flat_map(|config| &config.paths))
         .chain(&manifest.auth.files)
         .chain(manifest.knowledge.iter().map(|knowledge| &knowledge.path))
+        .chain(manifest.oracle.iter().flat_map(|recipe| recipe.places()))
         .chain(local.keep.iter().chain(&local.derived).chain(&local.ignore))
         .map(String::as_str)
         .chain(seeds.map(|path| path.strip_prefix("/etc/").unwrap_or(path)))

@@ -84,6 +84,17 @@ pub struct Merge {
     pub table: Option<Table>,
 }
 
+impl Merge {
+    /// The columns that a table must have; a harness adds others as it goes.
+    pub fn needed_columns(&self) -> impl Iterator<Item = &String> {
+        let of_table = self.table.iter().flat_map(|table| {
+            let own = [&table.key, &table.newest].into_iter().chain(&table.conversation_path);
+            own.chain(table.reset.keys())
+        });
+        of_table.chain(&self.workspace).chain(&self.conversation).chain(self.required.keys())
+    }
+}
+
 fn yes() -> bool {
     true
 }

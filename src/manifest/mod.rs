@@ -6,6 +6,7 @@ mod check;
 mod harness;
 mod history;
 mod library;
+mod oracle;
 mod pattern;
 mod profile;
 mod slug;
@@ -20,6 +21,7 @@ pub use history::{
     Conversation, FieldType, Lock, LockKind, Merge, MergeFormat, Part, PartKind, Table,
 };
 pub use library::Library;
+pub use oracle::{Recipe, Setup, TerminalRecipe};
 pub use pattern::{Captures, Pattern, StorePath};
 pub use profile::{Auth, Config, ConfigFormat, Seed};
 pub use slug::{SlugEncoding, Slugs};
@@ -56,6 +58,7 @@ pub struct Manifest {
     #[serde(default)]
     pub transcript: transcript::Transcript,
     pub knowledge: Option<transcript::Knowledge>,
+    pub oracle: Option<Recipe>,
 }
 
 /// The text that a manifest was read from, for `manifest show` and for naming a line.
@@ -124,6 +127,25 @@ impl Manifest {
         let holds = |line: &str| !line.trim_start().starts_with('#') && line.contains(text);
         let line = self.source.text.lines().position(holds).unwrap_or(0) + 1;
         format!("{}:{line}", self.source.file)
+    }
+
+    /// `file:line` of `key` in the tables whose names start with `section`; failing that, of the
+    /// key anywhere, or of the section.
+    pub fn locate_key(&self, section: &str, key: &str) -> String {
+        let lines = || self.source.text.lines().map(str::trim_start).enumerate();
+        let header = format!("[{section}");
+        let start = lines().position(|(_, line)| line.starts_with(&header)).unwrap_or(0);
+        let sets_key = |(_, line): &(usize, &str)| {
+            line.split_once('=').is_some_and(|(name, _)| name.trim().trim_matches('"') == key)
+        };
+        let found = lines().skip(start).chain(lines()).find(sets_key);
+        format!("{}:{}", self.source.file, found.map_or(start, |(index, _)| index) + 1)
+    }
+
+    /// The variables that can move a root.
+    pub fn root_variables(&self) -> impl Iterator<Item = &str> {
+        let names = self.roots.values().flatten().flat_map(|root| root.template().split('/'));
+        names.filter_map(|name| name.strip_prefix('$'))
     }
 
     /// Like [`Self::locate`], for a whole string value.

@@ -44,6 +44,8 @@ pub struct Request {
     pub args: Vec<String>,
     pub shell: bool,
     pub dry_run: bool,
+    /// The `allow` rules do not bring the harness's own hosts with them.
+    pub allowed_only: bool,
     pub extra_mounts: Vec<Mount>,
 }
 
@@ -161,7 +163,7 @@ impl Plan {
             env: public.into_iter().chain(secret).collect(),
             user: env.user.clone(),
             workdir: cwd,
-            network: network(&harness, &settings)?,
+            network: network(&harness, &settings, request)?,
             limits: Limits {
                 memory_bytes: settings.memory.map(|size| size.0),
                 cpus: settings.cpus,
@@ -290,8 +292,14 @@ fn command(
     first.into_iter().chain(request.args.iter().cloned()).collect()
 }
 
-fn network(harness: &Harness, settings: &Settings) -> Result<Network> {
-    let own_hosts = harness.manifest.program.hosts.iter().filter(|_| !settings.allow.is_empty());
+fn network(harness: &Harness, settings: &Settings, request: &Request) -> Result<Network> {
+    let has_rules = !settings.allow.is_empty();
+    anyhow::ensure!(
+        has_rules || !request.allowed_only,
+        refusal("--allowed-only needs a host to allow", "add --allow HOST, or use --network none")
+    );
+    let own_hosts =
+        harness.manifest.program.hosts.iter().filter(|_| has_rules && !request.allowed_only);
     let network = Network {
         mode: settings.network.unwrap_or_default(),
         allow: settings.allow.iter().chain(own_hosts).cloned().collect(),

@@ -32,7 +32,7 @@ fn tokens(home: &BoxHome, harness: &Harness) -> Vec<Token> {
 }
 
 /// The login files that a box gets, each with its place there.
-pub(super) fn sources(plan: &Plan) -> impl Iterator<Item = (Utf8PathBuf, Utf8PathBuf)> {
+pub fn sources(plan: &Plan) -> impl Iterator<Item = (Utf8PathBuf, Utf8PathBuf)> {
     let source = |token: Token| {
         (if token.is_on_host { token.place.clone() } else { token.in_profile }, token.place)
     };

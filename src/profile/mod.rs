@@ -1,7 +1,7 @@
 //! What a box gets that is not history: rules, skills, settings, the git identity and the login.
 //! All of it goes one way, into the box; only a login that is safe to copy comes back, to the profile.
 
-mod documents;
+pub mod documents;
 mod git;
 pub mod login;
 mod mirror;
@@ -112,7 +112,7 @@ impl Profile {
 
     /// Where this profile has what the box sees at `place`. The default profile is the user's own
     /// files; a named one is laid out like a box home.
-    fn source(&self, home: &BoxHome, place: &Utf8Path) -> Result<Utf8PathBuf> {
+    pub fn source(&self, home: &BoxHome, place: &Utf8Path) -> Result<Utf8PathBuf> {
         if self.is_default() {
             return Ok(place.to_owned());
         }

@@ -46,6 +46,7 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
         return Ok(Outcome::default());
     }
 
+    mention_upgrade(&plan, ui);
     settle::other_boxes(&plan.home, env, ui);
     let launch::Launched { prepared, run, tick } = launch::launch(&plan, &engine, env, ui)?;
     // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
@@ -77,6 +78,16 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
         status,
         conversations: receipt.map(|receipt| receipt.conversations).unwrap_or_default(),
     })
+}
+
+fn mention_upgrade(plan: &Plan, ui: Ui) {
+    let name = plan.harness.name();
+    let program = plan.program.as_ref().filter(|_| !ui.is_quiet());
+    if let Some(passed) =
+        program.and_then(|program| plan.home.state.notice_upgrade(name, &program.path))
+    {
+        ui.note(format!("{name} has changed since {passed} passed; check it: agbox oracle {name}"));
+    }
 }
 
 fn tear_down(

@@ -2,6 +2,7 @@
 
 mod box_home;
 mod furniture;
+mod passed;
 mod runs;
 
 use anyhow::{Context, Result, ensure};

@@ -82,19 +82,11 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Checks for the columns that the merge needs; a harness adds others as it goes.
+    /// The columns that cross, if the table has all that the merge needs.
     fn columns(&self, table: &Table, connection: &Connection, side: &str) -> Result<Vec<String>> {
         let mut columns = column_names(connection, &table.name)
             .map_err(|error| self.mismatch(side, one_line(&error)))?;
-        let named = [&self.merge.workspace, &self.merge.conversation, &table.conversation_path]
-            .into_iter()
-            .flatten();
-        let mut needed = [&table.key, &table.newest]
-            .into_iter()
-            .chain(named)
-            .chain(self.merge.required.keys())
-            .chain(table.reset.keys());
-        match needed.find(|column| !columns.contains(column)) {
+        match self.merge.needed_columns().find(|column| !columns.contains(column)) {
             Some(_) if columns.is_empty() => {
                 return Err(self.mismatch(side, format!("it has no table `{}`", table.name)));
             }
