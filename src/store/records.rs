@@ -63,6 +63,9 @@ impl<'a> LogLine<'a> {
         let object = match (Object::parse(line.text), line.text.first()) {
             (Ok(object), _) => object,
             (Err(_), None) => return Self::Blank,
+            (Err(_), _) if memchr::memmem::find(line.text, b"}\r{").is_some() => {
+                return Self::Misshapen("its lines end in a carriage return alone".to_owned());
+            }
             (Err(_), Some(b'{' | 0)) => return Self::Torn,
             (Err(_), _) => return Self::Misshapen("a line is not a JSON object".to_owned()),
         };

@@ -203,6 +203,7 @@ fn a_torn_append_is_completed() {
 #[test]
 fn a_file_of_another_shape_stops_its_own_merge_alone() {
     let cases = [
+        ("prompts.jsonl", "{\"text\":\"a\",\"dir\":\"/\"}\r{}\n"),
         ("prompts.jsonl", "{\"words\":\"x\"}\n"),
         ("names.json", "{\"/a\": \"cut"),
         ("recall.db", "not a database"),
