@@ -128,9 +128,9 @@ impl<'a> Harness<'a> {
         };
         let mut terminal = Terminal::start(command);
         terminal.expect(ready);
-        terminal.submit(prompt, Some(REPLY));
+        terminal.submit(prompt, || self.mock.saw_together(&[prompt]));
         terminal.expect(REPLY);
-        terminal.submit(quit, None);
+        terminal.submit(quit, || false);
         terminal.exits(0);
     }
 }
@@ -210,9 +210,11 @@ fn prompts_typed_into_omp_reach_its_database_and_index(world: &World) {
     let database = rusqlite::Connection::open(world.home.join(".omp/agent/history.db")).unwrap();
     let check = "INSERT INTO history_fts (history_fts, rank) VALUES ('integrity-check', 1)";
     database.execute_batch(check).unwrap();
+    let all = "SELECT group_concat(prompt) FROM history";
+    let all: String = database.query_row(all, [], |row| row.get(0)).unwrap();
     for prompt in ["HostPrompt", "BoxPrompt", "LaterPrompt"] {
         let query = "SELECT count(*) FROM history_fts WHERE history_fts MATCH ?1";
-        assert_eq!(database.query_row(query, [prompt], |row| row.get(0)), Ok(1), "{prompt}");
+        assert_eq!(database.query_row(query, [prompt], |row| row.get(0)), Ok(1), "{prompt}: {all}");
     }
 }
 

@@ -47,18 +47,16 @@ impl Terminal {
         self.window.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
     }
 
-    /// Types a line into a full-screen program until it prints `answer` or exits. Such a program
+    /// Types a line into a full-screen program until `is_taken` or it exits. Such a program
     /// takes keys that come at once for a paste, and can drop them while it is busy.
     #[track_caller]
-    pub fn submit(&mut self, line: &str, answer: Option<&str>) {
-        let is_taken =
-            |terminal: &Self| answer.is_some_and(|text| terminal.screen().contains(text));
+    pub fn submit(&mut self, line: &str, is_taken: impl Fn() -> bool) {
         let clear_line = "\x15";
         for (keys, seconds) in [(clear_line, 1), (line, 1), ("\r", 15)].repeat(4) {
             self.press(keys);
             let start = Instant::now();
-            if self.watch("a pause", |terminal, has_exited| {
-                let is_over = has_exited || is_taken(terminal);
+            if self.watch("a pause", |_, has_exited| {
+                let is_over = has_exited || is_taken();
                 (is_over || start.elapsed().as_secs() >= seconds).then_some(is_over)
             }) {
                 return;
