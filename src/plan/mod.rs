@@ -33,6 +33,7 @@ use crate::state::{BoxHome, Identity, State};
 
 /// In the box home: links to the harness and its interpreter, first on the box's `PATH`.
 pub const COMMAND_DIR: &str = ".agbox/bin";
+const LINKABLE_CONFIG: [&str; 4] = ["*", "manifests/*", "profiles/*", "profiles/*/profile.toml"];
 const SSH_AGENT_SOCKET: &str = ".agbox/ssh-agent.sock";
 
 /// What the user asked for.
@@ -72,6 +73,14 @@ impl Subject {
             (env.cache_dir(), "agbox's cache"),
         ];
         let mut private: Vec<_> = own.map(|(dir, what)| (dir, what.to_owned())).into();
+        // A box that could edit what a link here leads to could widen what the next box gets.
+        let linked = lists::expand(&env.config_dir(), &LINKABLE_CONFIG.map(str::to_owned));
+        private.extend(
+            linked
+                .into_iter()
+                .filter(|path| path.is_symlink())
+                .map(|path| (path, "agbox's config".to_owned())),
+        );
         let library = Library::open(env)?;
         let others = library
             .names()
@@ -338,4 +347,22 @@ fn asked_conversations(harness: &Harness, args: &[String]) -> Vec<String> {
     let is_id =
         |text: &&str| manifest.parts.iter().any(|part| part.main && part.path.accepts_id(text));
     apart.chain(joined).filter(is_id).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{scratch, write};
+
+    #[test]
+    fn a_workspace_that_holds_the_linked_config_file_is_refused() {
+        let home = scratch();
+        let env = Environment::for_test(&home.path, &home.path.join("dotfiles"));
+        write(&env.cwd.join("agbox.toml"), "");
+        let check = || Subject::resolve(None, Settings::default(), &env)?.check_workspace(&env);
+        assert!(check().is_ok());
+        std::fs::create_dir_all(env.config_dir()).unwrap();
+        std::os::unix::fs::symlink(env.cwd.join("agbox.toml"), config::config_file(&env)).unwrap();
+        assert!(check().is_err());
+    }
 }

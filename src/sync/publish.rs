@@ -133,20 +133,13 @@ impl<'a> Syncer<'a> {
         }
     }
 
-    fn count_arrival(&mut self, Changed { key, unit, .. }: &Changed, claim: Option<Claim>) {
-        let has_main = unit.main(self.parts()).is_some();
-        match has_main {
-            true => self.arrival.conversations.push(key.clone()),
-            false => self.arrival.other_files += 1,
+    /// `first_claim` is what a conversation that is new to the host says of itself.
+    fn count_arrival(&mut self, Changed { key, unit, .. }: &Changed, first_claim: Option<Claim>) {
+        match unit.main(self.parts()) {
+            Some(_) => self.arrival.conversations.push(key.clone()),
+            None => self.arrival.other_files += 1,
         }
-        let unnamed = if has_main {
-            claim.filter(|claim| claim.workspace.is_none())
-        } else {
-            Some(Claim::default())
-        };
-        if let Some(claim) =
-            unnamed.filter(|_| Unit::is_conversation(key) && !self.ledger.lent.contains_key(key))
-        {
+        if let Some(claim) = first_claim.filter(|claim| claim.workspace.is_none()) {
             Catalog::remember_maker(&self.store_dir, key, &self.workspace().resolved, claim.parent);
         }
     }
@@ -245,6 +238,10 @@ impl<'a> Syncer<'a> {
                 verdict => verdict?,
             }
         }
+        let is_new = Unit::is_conversation(key)
+            && host_unit.main(parts).is_none()
+            && !self.ledger.lent.contains_key(key);
+        let claim = is_new.then(|| claim.unwrap_or_default());
         files.retain(|file| !is_blank(file));
         if files.is_empty() {
             return Ok(None);

@@ -52,7 +52,7 @@ pub fn make_way(
             }
             file.replaces = stamp(&host.tree, &file.path, file.part)?;
             precious |= row_count(&file.copy) < row_count(&path);
-        } else if file.part.main && lock.is_none() && is_open_in_any_process(&path) {
+        } else if file.part.main && lock.is_none() && is_open_for_writing(&path) {
             return Err(open());
         }
         precious |= file.replaces.is_some_and(|old| file.stamp.size < old.size);
@@ -118,7 +118,7 @@ fn row_count(path: &Utf8Path) -> i64 {
 }
 
 /// For a harness that has no lock. Only Linux can tell; elsewhere there is no `/proc`.
-fn is_open_in_any_process(path: &Utf8Path) -> bool {
+fn is_open_for_writing(path: &Utf8Path) -> bool {
     let Ok(Some(path)) = found(path.canonicalize()) else { return false };
     let list = |dir: std::path::PathBuf| dir.read_dir().into_iter().flatten().flatten();
     let is_process = |entry: &std::fs::DirEntry| {
@@ -126,5 +126,9 @@ fn is_open_in_any_process(path: &Utf8Path) -> bool {
     };
     let mut descriptors =
         list("/proc".into()).filter(is_process).flat_map(|process| list(process.path().join("fd")));
-    descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == path))
+    let is_writable = |link: std::fs::Metadata| !link.permissions().readonly();
+    descriptors.any(|descriptor| {
+        descriptor.path().read_link().is_ok_and(|target| target == path)
+            && descriptor.metadata().is_ok_and(is_writable)
+    })
 }

@@ -73,7 +73,8 @@ pub fn copy_consistently(
         before
     };
     let file = File::open(target)?;
-    file.set_modified(stamp.time())?;
+    // A time in the future would outrank every real conversation in a harness's clean-up.
+    file.set_modified(stamp.time().min(std::time::SystemTime::now()))?;
     Ok((stamp, file))
 }
 

@@ -133,6 +133,12 @@ fn an_append_only_transcript_grows_in_place_and_is_held_when_rewritten() {
     let before = inode();
     world.launch();
     world.boxed.append(&path, "{}\n");
+    let _reader = std::fs::File::open(world.host.at(&path)).unwrap();
+    if cfg!(target_os = "linux") {
+        let _writer = std::fs::File::options().append(true).open(world.host.at(&path)).unwrap();
+        world.teardown();
+        assert_eq!(world.held(), held("t", HoldKind::OpenOnHost));
+    }
     world.teardown();
     assert_eq!((world.host.read(&path), inode()), (format!("{first}{{}}\n"), before));
 
