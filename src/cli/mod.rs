@@ -88,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::Oracle(_) => oracle::COULD_NOT_TELL,
         _ => 1,
     };
+    crate::files::start_workers();
     let mut ui = Ui::default();
     let outcome = Environment::capture().and_then(|env| {
         ui = Ui::new(&env);

@@ -2,6 +2,9 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use rayon::prelude::*;
+use serde::de::DeserializeOwned;
+
 use super::without_bom;
 
 pub const MAX_LINE_BYTES: usize = 8 << 20;
@@ -44,6 +47,16 @@ impl<R: Read> Lines<R> {
         let text = without_bom(&self.line).trim_ascii();
         Ok(Some(Line { text, too_long, terminated: terminated || too_long, end: self.offset }))
     }
+}
+
+/// The values in one of agbox's own logs, in order. A line that a crash cut short gives `None`.
+pub fn json_lines<T: DeserializeOwned + Send>(bytes: &[u8]) -> Vec<Option<T>> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]);
+    let lines: Vec<_> =
+        ends.map(|end| &bytes[std::mem::replace(&mut start, end + 1)..end]).collect();
+    let parse = |line| serde_json::from_str(std::str::from_utf8(line).ok()?).ok();
+    lines.into_par_iter().with_min_len(64).map(parse).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! File primitives: trees that are walked without following links, stamps, lines and syncing.
 
 mod content;
+mod directory;
 mod durable;
 mod lines;
 mod parallel;
@@ -8,11 +9,12 @@ mod text;
 mod tree;
 
 pub use content::{Digest, Stamp, copy, digest};
+pub use directory::{Entries, entries, stamp_in};
 pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
-pub use lines::{Line, Lines, MAX_LINE_BYTES};
-pub use parallel::in_parallel;
+pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines};
+pub use parallel::{beside, start_workers};
 pub use text::{parse_toml, read_text, without_bom};
-pub use tree::{SET_ASIDE, Tree, entries, split, stamp_of};
+pub use tree::{SET_ASIDE, Tree, split, stamp_of};
 
 /// Turns "not found" into `None`.
 pub fn found<T>(result: std::io::Result<T>) -> std::io::Result<Option<T>> {

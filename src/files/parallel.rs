@@ -1,25 +1,21 @@
-//! Spreads work that is mostly system calls over the machine's cores.
+//! The threads that share out work, which is mostly system calls.
 
+/// More would spend longer on starting, and on the kernel's locks, than they save.
 const MAX_THREADS: usize = 8;
 
-/// Gives each thread a share of at least `least` items, and joins the results in order.
-pub fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
-    least: usize,
-    work: impl Fn(&[T]) -> Vec<R> + Sync,
-) -> Vec<R> {
-    if items.len() < 2 * least {
-        return work(items);
-    }
+/// Sizes rayon's pool. Call it before any parallel work.
+pub fn start_workers() {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let (first, others) = items.split_at(items.len().div_ceil(threads).max(least));
+    // It fails only if the pool exists already.
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+}
+
+/// Runs `other` on a thread of its own while this one runs `own`. For work that mostly waits, and
+/// so would hold up the pool.
+pub fn beside<A: Send, B>(other: impl FnOnce() -> A + Send, own: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
-        let others: Vec<_> =
-            others.chunks(first.len()).map(|share| scope.spawn(|| work(share))).collect();
-        let mut results = work(first);
-        for other in others {
-            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        results
+        let other = scope.spawn(other);
+        let own = own();
+        (other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), own)
     })
 }

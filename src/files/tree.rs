@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use camino::{Utf8Path, Utf8PathBuf};
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, FileType, Metadata, MetadataExt};
+use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt};
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
 
 use super::{Stamp, Unsynced, found};
@@ -144,22 +144,6 @@ pub fn split(relative: &str) -> (&str, &str) {
 
 pub fn stamp_of(metadata: &Metadata) -> Stamp {
     Stamp::new(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
-}
-
-/// The names in a directory, with their types. A name that is not UTF-8 is spelt approximately and
-/// given the unknown type, so that it is treated like a special file.
-pub fn entries(dir: &Dir) -> io::Result<impl Iterator<Item = io::Result<(String, FileType)>>> {
-    Ok(dir.entries()?.map(|entry| {
-        let entry = entry?;
-        Ok(match entry.file_name().into_string() {
-            Ok(name) => match entry.file_type()? {
-                // Some file systems leave the type out of their listings.
-                unknown if unknown == FileType::unknown() => (name, entry.metadata()?.file_type()),
-                known => (name, known),
-            },
-            Err(name) => (name.to_string_lossy().into_owned(), FileType::unknown()),
-        })
-    }))
 }
 
 #[cfg(test)]

@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use super::settle;
 use crate::engine::{Engine, Mount, PreparedBox};
 use crate::environment::Environment;
-use crate::files::{Tree, Unsynced, create_private_dir, private_file, split};
+use crate::files::{Tree, Unsynced, beside, create_private_dir, private_file, split};
 use crate::plan::config::HistoryMode;
 use crate::plan::{COMMAND_DIR, Plan, shared_directories};
 use crate::profile::{self, login};
 use crate::state::{LiveRun, RunInfo, temp_of};
-use crate::sync::Syncer;
+use crate::sync::{Ledger, Syncer};
 use crate::ui::Ui;
 
 pub struct Launched {
@@ -21,6 +21,7 @@ pub struct Launched {
     pub run: LiveRun,
     /// Where this run's receipt begins in the ledger.
     pub tick: u64,
+    pub ledger: Ledger,
 }
 
 pub fn launch(plan: &Plan, engine: &Engine, env: &Environment, ui: Ui) -> Result<Launched> {
@@ -46,23 +47,25 @@ pub fn launch(plan: &Plan, engine: &Engine, env: &Environment, ui: Ui) -> Result
     let run = home.begin_run(plan.run_dir.clone(), info)?;
     let ready = make_mount_points(plan).and_then(|()| {
         // The box is mounted while its home is filled.
-        std::thread::scope(|scope| {
-            let filled = scope.spawn(|| fill_home(plan, &mut syncer, env, ui));
-            let prepared = engine.prepare(&plan.spec, env, ui);
-            let filled = filled.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            Ok((prepared?, filled?))
-        })
+        let (filled, prepared) = beside(
+            || fill_home(plan, &mut syncer, env, ui),
+            || engine.prepare(&plan.spec, env, ui),
+        );
+        Ok((prepared?, filled?))
     });
     match ready {
-        Ok((prepared, tick)) => Ok(Launched { prepared, run, tick }),
+        Ok((prepared, tick)) => Ok(Launched { prepared, run, tick, ledger: syncer.into_ledger() }),
         Err(error) => run.end().remove().and(home.set_unsettled(was_unsettled)).and(Err(error)),
     }
 }
 
 fn fill_home(plan: &Plan, syncer: &mut Syncer<'_>, env: &Environment, ui: Ui) -> Result<u64> {
-    syncer.bring_in(&plan.asked)?;
-    link_commands(plan, env).context("cannot put the harness on the box's PATH")?;
-    let furnished = profile::furnish(plan, env)?;
+    let furnish = || {
+        link_commands(plan, env).context("cannot put the harness on the box's PATH")?;
+        profile::furnish(plan, env)
+    };
+    let (furnished, brought_in) = beside(furnish, || syncer.bring_in(&plan.asked));
+    let furnished = brought_in.and(furnished)?;
     let mut warnings = std::mem::take(&mut syncer.report).warnings;
     let mut is_new = |topic: &String| syncer.ledger.first_time(topic);
     warnings.extend(furnished.warnings.into_iter().filter(&mut is_new));

@@ -14,7 +14,7 @@ use crate::error::Hint;
 pub use crate::plan::Request;
 use crate::plan::{Plan, Subject};
 use crate::state::LiveRun;
-use crate::sync::Syncer;
+use crate::sync::{Ledger, Syncer};
 use crate::ui::Ui;
 
 /// agbox could not launch the harness.
@@ -48,13 +48,13 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
 
     mention_upgrade(&plan, ui);
     settle::other_boxes(&plan.home, env, ui);
-    let launch::Launched { prepared, run, tick } = launch::launch(&plan, &engine, env, ui)?;
+    let launch::Launched { prepared, run, tick, ledger } = launch::launch(&plan, &engine, env, ui)?;
     // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
     let signals = Signals::install()?;
     let ended = prepared.run(&signals);
 
     // The engine removes the container while history is published.
-    let receipt = tear_down(&plan, run, &ended, tick, ui);
+    let receipt = tear_down(&plan, run, &ended, (ledger, tick), ui);
     let receipt = receipt.hint(
         "nothing is lost: the history is in the box home; mend the cause and run `agbox recover`",
     );
@@ -94,7 +94,7 @@ fn tear_down(
     plan: &Plan,
     run: LiveRun,
     ended: &Result<Finished>,
-    tick: u64,
+    (ledger, tick): (Ledger, u64),
     ui: Ui,
 ) -> Result<Receipt> {
     let has_stopped = !ended.as_ref().is_err_and(EngineLost::caused);
@@ -103,7 +103,8 @@ fn tear_down(
     // From here the run is an orphan like any other, but for being known to have stopped.
     let record = run.end();
     let alone = settle::stop_orphans(&plan.home, has_stopped.then_some(&record), ui)?;
-    let mut syncer = Syncer::open(&plan.home, &plan.harness, alone, ui)?;
+    let mut syncer =
+        Syncer::with_ledger(ledger.reload(&plan.home.dir)?, &plan.home, &plan.harness, alone, ui)?;
     // Harnesses probe the network for their own ends, so a run that went well hears of it only once.
     let is_puzzled = |finished: &Finished| {
         finished.tried_directly && (syncer.ledger.first_time(RAW_TCP) || finished.status != 0)

@@ -3,18 +3,20 @@
 //! An owner is read once and remembered in `owners.jsonl`, so that a launch opens only the
 //! conversations that are new. Losing that file costs one scan.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
+use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use super::records::{LogLine, MAX_MAP_BYTES, Names, map_entries};
 use super::{Claim, Listing, Unit, Walker};
-use crate::files::{Lines, Stamp, Tree, create_private_dir, private_file, replace_file};
+use crate::files::{
+    Lines, Stamp, Tree, create_private_dir, json_lines, private_file, replace_file,
+};
 use crate::manifest::{Harness, MergeFormat, Part};
 use crate::ui::Ui;
 
@@ -66,11 +68,10 @@ impl Catalog {
         ui: Ui,
     ) -> Result<(Self, usize)> {
         let tree = Tree::user_store(harness.store());
-        let (listing, memories) = std::thread::scope(|scope| {
-            let memories = scope.spawn(|| recall(&state.join(MEMORY_FILE)));
-            let listing = Listing::read(&tree, &harness.manifest.parts, wanted);
-            (listing, memories.join().expect("recalling does not panic"))
-        });
+        let (listing, memories) = rayon::join(
+            || Listing::read(&tree, &harness.manifest.parts, wanted),
+            || recall(&state.join(MEMORY_FILE)),
+        );
         let mut catalog =
             Self { tree, listing: listing?, owners: HashMap::new(), state: state.to_owned() };
         let remembered = memories.len();
@@ -227,9 +228,5 @@ fn encode(memories: &[Memory]) -> Vec<u8> {
 }
 
 fn recall(path: &Utf8Path) -> Vec<Memory> {
-    let bytes = std::fs::read(path).unwrap_or_default();
-    String::from_utf8_lossy(&bytes)
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-        .collect()
+    json_lines(&std::fs::read(path).unwrap_or_default()).into_iter().flatten().collect()
 }

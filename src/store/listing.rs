@@ -1,12 +1,14 @@
 //! Groups the paths that a manifest's mounts match into units, reading directories only.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
-use cap_fs_ext::DirExt;
-use cap_std::fs::{Dir, FileType};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+use rustix::fs::FileType;
 
-use crate::files::{Tree, entries, found};
+use crate::files::{Entries, Tree, entries, found};
 use crate::manifest::{Part, PartKind};
 
 /// Names that agbox gives to files it has not finished writing.
@@ -34,8 +36,8 @@ pub struct Unit {
 
 #[derive(Debug, Default)]
 pub struct Listing {
-    /// By conversation id, or by path for what has no id. Only a path contains `/`.
-    pub units: BTreeMap<String, Unit>,
+    /// Sorted by conversation id, or by path for what has no id. Only a path contains `/`.
+    pub units: IndexMap<String, Unit, foldhash::fast::RandomState>,
     /// The first few paths in the mounted directories that no mount describes.
     pub strays: Vec<String>,
     /// Directories of a box that could not be read, with the cause.
@@ -63,101 +65,134 @@ impl Item {
         let metadata =
             tree.metadata(&path).with_context(|| format!("cannot read {}", tree.path(&path)))?;
         Ok(metadata.map(|metadata| Self {
-            regular: is_regular(&parts[part], metadata.file_type()),
+            regular: is_regular(&parts[part], metadata.is_dir(), metadata.is_file()),
             path,
             part,
         }))
     }
 }
 
-fn is_regular(part: &Part, file_type: FileType) -> bool {
-    match part.kind {
-        PartKind::Directory => file_type.is_dir(),
-        _ => file_type.is_file(),
-    }
+fn is_regular(part: &Part, is_dir: bool, is_file: bool) -> bool {
+    if part.kind == PartKind::Directory { is_dir } else { is_file }
 }
 
 impl Listing {
     /// Lists the mounts that `wanted` accepts.
-    pub fn read(tree: &Tree, parts: &[Part], wanted: impl Fn(&Part) -> bool) -> Result<Self> {
+    pub fn read<'p>(
+        tree: &Tree,
+        parts: &'p [Part],
+        wanted: impl Fn(&Part) -> bool,
+    ) -> Result<Self> {
         let mut by_top = BTreeMap::<&str, Vec<usize>>::new();
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| wanted(part)) {
             by_top.entry(part.path.top()).or_default().push(index);
         }
-        let mut listing = Self::default();
-        let mut matches = Vec::new();
-        for (top, candidates) in by_top {
-            let before = matches.len();
-            let mut reader = Reader { tree, parts, listing: &mut listing, matches: &mut matches };
+        let read_top = |(top, candidates): (&'p str, Vec<usize>)| {
+            let mut reader = Reader { tree, parts, matches: Vec::new(), strays: Vec::new() };
             let read = found(tree.dir(top)).and_then(|dir| match dir {
-                Some(dir) => reader.read(&dir, top, 1, &candidates),
+                Some(dir) => reader.read(entries(dir)?, top, 1, &candidates),
                 None => Ok(()),
             });
+            (top, read.map(|()| reader))
+        };
+        let tops: Vec<_> = by_top.into_par_iter().map(read_top).collect();
+        let mut listing = Self::default();
+        for (top, read) in tops {
             match read {
                 Err(error) if !tree.is_user_store() => {
-                    matches.truncate(before);
                     listing.unreadable.push((top.to_owned(), error.to_string()));
                 }
-                read => read.with_context(|| format!("cannot list {}", tree.path(top)))?,
+                read => {
+                    listing.add(read.with_context(|| format!("cannot list {}", tree.path(top)))?)
+                }
             }
         }
-        for (key, item) in matches {
-            listing.units.entry(key).or_default().items.push(item);
-        }
+        listing.units.sort_unstable_keys();
+        listing.strays.truncate(MAX_STRAYS);
         Ok(listing)
+    }
+
+    fn add(&mut self, Reader { matches, strays, .. }: Reader<'_>) {
+        self.strays.extend(strays);
+        self.units.reserve(matches.len().saturating_sub(self.units.len()));
+        for (key, item) in matches {
+            let key = &item.path[key];
+            match self.units.get_mut(key) {
+                Some(unit) => unit.items.push(item),
+                None => drop(self.units.insert(key.to_owned(), Unit { items: vec![item] })),
+            }
+        }
     }
 }
 
+/// Reads one of the directories at the top of a store.
 struct Reader<'a> {
     tree: &'a Tree,
     parts: &'a [Part],
-    listing: &'a mut Listing,
-    matches: &'a mut Vec<(String, Item)>,
+    /// Each with the part of its path that is its unit's key.
+    matches: Vec<(Range<usize>, Item)>,
+    strays: Vec<String>,
 }
 
 impl Reader<'_> {
     fn read(
         &mut self,
-        dir: &Dir,
+        mut entries: Entries,
         at: &str,
         level: usize,
         candidates: &[usize],
     ) -> std::io::Result<()> {
         let before = self.matches.len();
-        for entry in entries(dir)? {
+        while let Some(entry) = entries.next() {
             let (name, file_type) = entry?;
             if self.matches.len() - before > MAX_DIRECTORY_ENTRIES && !self.tree.is_user_store() {
                 let cause = format!("it has more than {MAX_DIRECTORY_ENTRIES} entries");
                 return Err(std::io::Error::other(cause));
             }
-            let path = [at, "/", &name].concat();
             if name.starts_with(STAGING_PREFIX) {
                 continue;
             }
-            let fits = |index: &usize| self.parts[*index].path.match_name(level, &name).is_some();
-            let ends_here = |index: &usize| self.parts[*index].path.depth() == level + 1;
-            let whole = || candidates.iter().copied().filter(ends_here).filter(fits);
-            if let Some(part) = whole()
-                .find(|part| is_regular(&self.parts[*part], file_type))
-                .or_else(|| whole().next())
+            let path = [at, "/", &name].concat();
+            if let Some((key, part, regular)) =
+                self.whole_match(&path, level, file_type, candidates)
             {
-                let id = self.parts[part].path.match_start(&path).and_then(|found| found.id);
-                let key = id.unwrap_or(&path).to_owned();
-                let regular = is_regular(&self.parts[part], file_type);
                 self.matches.push((key, Item { path, part, regular }));
                 continue;
             }
+            let fits = |index: &usize| self.parts[*index].path.match_name(level, &name).is_some();
             let deeper: Vec<usize> = candidates.iter().copied().filter(fits).collect();
             if file_type.is_dir() && !deeper.is_empty() {
-                if let Some(child) = found(dir.open_dir_nofollow(&name))? {
-                    self.read(&child, &path, level + 1, &deeper)?;
+                if let Some(child) = found(Entries::of(entries.dir()?, &name))? {
+                    self.read(child, &path, level + 1, &deeper)?;
                 }
-            } else if self.listing.strays.len() < MAX_STRAYS && !self.is_sidecar(&path, candidates)
-            {
-                self.listing.strays.push(path);
+            } else if self.strays.len() < MAX_STRAYS && !self.is_sidecar(&path, candidates) {
+                self.strays.push(path);
             }
         }
         Ok(())
+    }
+
+    /// The key, the mount and whether the type suits it. Of several mounts, the first that it suits.
+    fn whole_match(
+        &self,
+        path: &str,
+        level: usize,
+        file_type: FileType,
+        candidates: &[usize],
+    ) -> Option<(Range<usize>, usize, bool)> {
+        let mut whole = candidates.iter().filter_map(|&index| {
+            let part = &self.parts[index];
+            let found = (part.path.depth() == level + 1).then(|| part.path.match_start(path))??;
+            let key = found.id.unwrap_or(path);
+            let start = key.as_ptr().addr() - path.as_ptr().addr();
+            Some((
+                start..start + key.len(),
+                index,
+                is_regular(part, file_type.is_dir(), file_type.is_file()),
+            ))
+        });
+        let first = whole.next()?;
+        Some(if first.2 { first } else { whole.find(|other| other.2).unwrap_or(first) })
     }
 
     fn is_sidecar(&self, path: &str, candidates: &[usize]) -> bool {

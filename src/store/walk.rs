@@ -1,13 +1,13 @@
 //! Finds the files of one unit with their stamps, within the limits on size, count and depth.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 
-use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
+use rayon::prelude::*;
 
 use super::{Item, Unit, database};
-use crate::files::{Stamp, Tree, entries, found, split, stamp_of};
+use crate::files::{Entries, Stamp, Tree, found, split, stamp_in};
 use crate::manifest::{Part, PartKind};
 
 pub const MAX_FILE_BYTES: u64 = 8 << 30;
@@ -15,6 +15,8 @@ const MAX_PART_BYTES: u64 = 16 << 30;
 const MAX_PART_ENTRIES: usize = 50_000;
 const MAX_DEPTH: usize = 40;
 const MAX_OPEN_PARENTS: usize = 16;
+/// Fewer are not worth opening their parents again.
+const UNITS_PER_THREAD: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileEntry {
@@ -40,32 +42,35 @@ impl UnitFiles {
         let covers = |refused: &str| camino::Utf8Path::new(path).starts_with(refused);
         self.refused.iter().any(|(refused, _)| covers(refused))
     }
+
+    /// Forgets what was found below `item`, which could not be read to its end.
+    fn refuse_whole(&mut self, item: &str, error: &io::Error) {
+        let is_elsewhere = |path: &String| !camino::Utf8Path::new(path).starts_with(item);
+        self.files.retain(|path, _| is_elsewhere(path));
+        self.special.retain(is_elsewhere);
+        self.excluded.retain(is_elsewhere);
+        self.refused.retain(|(path, _)| is_elsewhere(path));
+        self.refused.push((item.to_owned(), error.to_string()));
+    }
 }
 
 /// Keeps the parents of items open, as thousands of units share a few.
 pub struct Walker<'a> {
     tree: &'a Tree,
     parts: &'a [Part],
-    parents: HashMap<String, Dir>,
+    parents: Vec<(String, Dir)>,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(tree: &'a Tree, parts: &'a [Part]) -> Self {
-        Self { tree, parts, parents: HashMap::new() }
+        Self { tree, parts, parents: Vec::new() }
     }
 
     pub fn files(&mut self, unit: &Unit) -> UnitFiles {
         let mut all = UnitFiles::default();
         for item in &unit.items {
-            let mut one = UnitFiles::default();
-            match found(self.add_item(item, &mut one)) {
-                Err(error) => all.refused.push((item.path.clone(), error.to_string())),
-                Ok(_) => {
-                    all.files.extend(one.files);
-                    all.special.extend(one.special);
-                    all.excluded.extend(one.excluded);
-                    all.refused.extend(one.refused);
-                }
+            if let Err(error) = found(self.add_item(item, &mut all)) {
+                all.refuse_whole(&item.path, &error);
             }
         }
         all
@@ -76,11 +81,7 @@ impl<'a> Walker<'a> {
         let is_database = self.parts[item.part].kind == PartKind::Sqlite;
         let (parent, name) = split(&item.path);
         let Some(dir) = found(self.parent(parent))? else { return Ok(None) };
-        let stamp = |name: &str| -> io::Result<Option<Stamp>> {
-            Ok(found(dir.symlink_metadata(name))?
-                .filter(|meta| meta.is_file())
-                .map(|meta| stamp_of(&meta)))
-        };
+        let stamp = |name: &str| stamp_in(dir, name);
         match stamp(name)? {
             Some(own) if is_database => Ok(Some(own.with_log(stamp(&database::log_of(name))?))),
             own => Ok(own),
@@ -88,13 +89,14 @@ impl<'a> Walker<'a> {
     }
 
     fn parent(&mut self, path: &str) -> io::Result<&Dir> {
-        if !self.parents.contains_key(path) {
-            if self.parents.len() >= MAX_OPEN_PARENTS {
-                self.parents.clear();
-            }
-            self.parents.insert(path.to_owned(), self.tree.dir(path)?);
+        if let Some(at) = self.parents.iter().position(|(open, _)| open == path) {
+            return Ok(&self.parents[at].1);
         }
-        Ok(&self.parents[path])
+        if self.parents.len() >= MAX_OPEN_PARENTS {
+            self.parents.clear();
+        }
+        self.parents.push((path.to_owned(), self.tree.dir(path)?));
+        Ok(&self.parents[self.parents.len() - 1].1)
     }
 
     fn add_item(&mut self, item: &Item, out: &mut UnitFiles) -> io::Result<()> {
@@ -104,7 +106,7 @@ impl<'a> Walker<'a> {
             walk.out.special.push(item.path.clone());
         } else if part.kind == PartKind::Directory {
             let (parent, name) = split(&item.path);
-            walk.descend(&self.parent(parent)?.open_dir_nofollow(name)?, &item.path, 1)?;
+            walk.descend(Entries::of(self.parent(parent)?, name)?, &item.path, 1)?;
         } else if let Some(stamp) = self.stamp(item)? {
             walk.add_file(item.path.clone(), stamp)?;
         }
@@ -121,8 +123,8 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn descend(&mut self, dir: &Dir, at: &str, depth: usize) -> io::Result<()> {
-        for entry in entries(dir)? {
+    fn descend(&mut self, mut entries: Entries, at: &str, depth: usize) -> io::Result<()> {
+        while let Some(entry) = entries.next() {
             let (name, file_type) = entry?;
             self.entries += 1;
             if self.entries > MAX_PART_ENTRIES {
@@ -138,13 +140,13 @@ impl Walk<'_> {
                     .refused
                     .push((path, format!("it is more than {MAX_DEPTH} directories deep")));
             } else if file_type.is_dir() {
-                if let Some(child) = found(dir.open_dir_nofollow(&name))? {
-                    self.descend(&child, &path, depth + 1)?;
+                if let Some(child) = found(Entries::of(entries.dir()?, &name))? {
+                    self.descend(child, &path, depth + 1)?;
                 }
             } else if !file_type.is_file() {
                 self.out.special.push(path);
-            } else if let Some(metadata) = found(dir.symlink_metadata(&name))? {
-                self.add_file(path, stamp_of(&metadata))?;
+            } else if let Some(stamp) = stamp_in(entries.dir()?, &name)? {
+                self.add_file(path, stamp)?;
             }
         }
         Ok(())
@@ -180,8 +182,9 @@ pub fn walk_all<R: Send>(
     units: &[(&String, &Unit)],
     pick: impl Fn(&str, &Unit, UnitFiles) -> Option<R> + Sync,
 ) -> Vec<R> {
-    crate::files::in_parallel(units, 32, |share| {
-        let mut walker = Walker::new(tree, parts);
-        share.iter().filter_map(|(key, unit)| pick(key, unit, walker.files(unit))).collect()
-    })
+    let pick = |walker: &mut Walker<'_>, (key, unit): &(&String, &Unit)| {
+        pick(key, unit, walker.files(unit))
+    };
+    let units = units.par_iter().with_min_len(UNITS_PER_THREAD);
+    units.map_init(|| Walker::new(tree, parts), pick).flatten_iter().collect()
 }

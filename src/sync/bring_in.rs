@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use camino::Utf8Path;
+use rayon::prelude::*;
 
 use super::Syncer;
 use super::batch::{StagedUnit, UNITS_PER_BATCH};
@@ -12,7 +13,7 @@ use super::ledger::{Change, Entries};
 use super::side::Direction;
 use super::transfer::Staged;
 use crate::error::{one_line, refusal};
-use crate::files::{Unsynced, entries, in_parallel, split};
+use crate::files::{Unsynced, entries, split};
 use crate::store::{Listing, Unit, UnitFiles, Walker, walk_all};
 
 /// A first copy of this many bytes is long enough for a progress bar.
@@ -170,12 +171,10 @@ impl<'a> Syncer<'a> {
             .quiet(size(changed) < MUCH_TO_COPY)
             .progress("copying history in", size(changed));
         for batch in changed.chunks(UNITS_PER_BATCH) {
-            let steps = in_parallel(batch, 4, |share| {
-                let stage = |(key, on_host): &(String, UnitFiles)| {
-                    self.stage_for_box(key, on_host, listing.units.get(key))
-                };
-                share.iter().map(stage).collect()
-            });
+            let stage = |(key, on_host): &(String, UnitFiles)| {
+                self.stage_for_box(key, on_host, listing.units.get(key))
+            };
+            let steps: Vec<_> = batch.par_iter().with_min_len(4).map(stage).collect();
             let mut staged = Vec::new();
             for ((key, on_host), step) in batch.iter().zip(steps) {
                 for (path, cause) in &on_host.refused {

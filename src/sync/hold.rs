@@ -178,7 +178,7 @@ impl Syncer<'_> {
         }
         let unit = Listing::read(tree, parts, |part| self.is_copied(part))?
             .units
-            .remove(key)
+            .swap_remove(key)
             .unwrap_or_default();
         let files = Walker::new(tree, parts).files(&unit);
         let fingerprint =

@@ -6,13 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::side::Direction;
-use crate::files::{Digest, Stamp, found, private_file, replace_file, write_step};
+use crate::files::{Digest, Stamp, found, json_lines, private_file, replace_file, write_step};
 use crate::state::{FORMAT, check_format};
 
 /// One file as it was when both sides had the same content.
@@ -128,6 +129,8 @@ pub struct Ledger {
     said: BTreeSet<Digest>,
     pub arrivals: Vec<Arrival>,
     path: Utf8PathBuf,
+    /// The file's inode and stamp when it last held just this, if it exists.
+    stored: Option<(u64, Stamp)>,
     stored_bytes: usize,
     stored_lines: usize,
     unwritten: Vec<u8>,
@@ -136,19 +139,24 @@ pub struct Ledger {
 impl Ledger {
     pub fn load(box_dir: &Utf8Path) -> Result<Self> {
         let path = box_dir.join("ledger.jsonl");
+        let stored = version(&path);
         let bytes = found(std::fs::read(&path)).with_context(|| format!("cannot read {path}"))?;
         let bytes = bytes.unwrap_or_default();
-        let mut ledger = Self { path, stored_bytes: bytes.len(), ..Self::default() };
-        // A line that does not parse is one that a crash cut short.
-        for line in String::from_utf8_lossy(&bytes).lines() {
-            match serde_json::from_str(line) {
-                Ok(Change::Format(format)) => check_format(format, &ledger.path)?,
-                Ok(change) => ledger.apply(change),
-                Err(_) => {}
+        let mut ledger = Self { path, stored, stored_bytes: bytes.len(), ..Self::default() };
+        for change in json_lines(&bytes) {
+            match change {
+                Some(Change::Format(format)) => check_format(format, &ledger.path)?,
+                Some(change) => ledger.apply(change),
+                None => ledger.stored_lines += 1,
             }
-            ledger.stored_lines += 1;
         }
         Ok(ledger)
+    }
+
+    /// As [`Self::load`], but without reading the file unless another agbox has written to it.
+    pub fn reload(self, box_dir: &Utf8Path) -> Result<Self> {
+        let is_current = self.unwritten.is_empty() && self.stored == version(&self.path);
+        if is_current { Ok(self) } else { Self::load(box_dir) }
     }
 
     /// Later than every hold and arrival so far.
@@ -164,7 +172,6 @@ impl Ledger {
             encode(&Change::Format(FORMAT), &mut self.unwritten);
         }
         encode(&change, &mut self.unwritten);
-        self.stored_lines += 1;
         self.apply(change);
     }
 
@@ -198,6 +205,7 @@ impl Ledger {
         let written = written.and_then(|mut file| file.write_all(&self.unwritten).map(|()| file));
         let file = written.with_context(|| format!("cannot write {}", self.path))?;
         self.stored_bytes += std::mem::take(&mut self.unwritten).len();
+        self.stored = version(&self.path);
         write_step();
         Ok(Some(file))
     }
@@ -206,11 +214,12 @@ impl Ledger {
     pub fn save(&mut self) -> Result<()> {
         self.write()?;
         let live = self.units.len() + self.searched.len() + self.said.len();
-        if self.stored_lines > live + live / 4 + 500 {
+        if self.stored_lines > live + live / 4 + 300 {
             let mut bytes = Vec::new();
             self.stored_lines =
                 self.as_changes().inspect(|change| encode(change, &mut bytes)).count();
             replace_file(&self.path, &bytes)?;
+            self.stored = version(&self.path);
         }
         Ok(())
     }
@@ -222,6 +231,8 @@ impl Ledger {
                 None => map.remove(&key),
             };
         }
+        // One note is about as long as any other line.
+        self.stored_lines += if let Change::Notes(notes) = &change { 1 + notes.len() } else { 1 };
         match change {
             Change::Format(_) => {}
             Change::Store(identity) => self.store = identity,
@@ -271,6 +282,10 @@ impl Ledger {
     }
 }
 
+fn version(path: &Utf8Path) -> Option<(u64, Stamp)> {
+    path.metadata().ok().map(|metadata| (metadata.ino(), Stamp::of(&metadata)))
+}
+
 /// Each line starts with its newline, so a torn one never spoils the next.
 fn encode(change: &Change, bytes: &mut Vec<u8>) {
     bytes.push(b'\n');
@@ -304,6 +319,18 @@ mod tests {
         let ledger = Ledger::load(&dir.path).unwrap();
         assert!(ledger.stored_lines < 10);
         assert_eq!((ledger.entries("a"), ledger.lent.len()), (entries(999), 1));
+    }
+
+    #[test]
+    fn a_reload_sees_what_another_process_wrote() {
+        let dir = scratch();
+        let mut ours = Ledger::load(&dir.path).unwrap();
+        ours.set_unit("a", entries(1));
+        ours.save().unwrap();
+        let mut theirs = Ledger::load(&dir.path).unwrap();
+        theirs.set_unit("a", entries(2));
+        theirs.save().unwrap();
+        assert_eq!(ours.reload(&dir.path).unwrap().entries("a"), entries(2));
     }
 
     #[test]

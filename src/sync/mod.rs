@@ -77,8 +77,18 @@ pub struct Syncer<'a> {
 
 impl<'a> Syncer<'a> {
     pub fn open(home: &'a BoxHome, harness: &'a Harness, alone: bool, ui: Ui) -> Result<Self> {
+        Self::with_ledger(Ledger::load(&home.dir)?, home, harness, alone, ui)
+    }
+
+    pub fn with_ledger(
+        ledger: Ledger,
+        home: &'a BoxHome,
+        harness: &'a Harness,
+        alone: bool,
+        ui: Ui,
+    ) -> Result<Self> {
         let mut syncer = Self {
-            ledger: Ledger::load(&home.dir)?,
+            ledger,
             report: Report::default(),
             harness,
             home,
@@ -129,6 +139,13 @@ impl<'a> Syncer<'a> {
             self.ledger.record(Change::ArrivalsRead);
         }
         self.ledger.save().map(|()| self.ledger.next_tick())
+    }
+
+    /// Ends the sitting. A large catalog takes milliseconds to free, which nobody need wait for.
+    pub fn into_ledger(self) -> Ledger {
+        let catalog = self.catalog;
+        rayon::spawn(move || drop(catalog));
+        self.ledger
     }
 
     /// Paths in the box's mounted directories that the manifest does not describe.
