@@ -45,10 +45,10 @@ impl Engine {
         Ok(Self { name, home: home.clone(), image, options })
     }
 
-    /// `run --rm` at its quickest: with no network and no log.
+    /// `run --rm` with no network, which starts sooner than the default.
     pub fn run(&self, options: &[String], command: &[&str]) -> Command {
         let mut run = self.home.command(self.name);
-        run.args(["run", "--rm", "--network=none", "--log-driver=none"]);
+        run.args(["run", "--rm", "--network=none"]);
         run.args(&self.options).args(options).arg(&self.image).args(command);
         run
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::Bench;
 use crate::generate::{Size, id, text};
-use crate::home::{AGBOX, Home};
+use crate::home::{AGBOX, Home, remove_if_there};
 use crate::launch::ONE_CONVERSATION;
 use crate::measure::{Ran, run};
 use crate::store::{Metadata, Turn, append};
@@ -21,7 +21,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for size in Size::ALL {
         let home = bench.home(size)?;
-        crate::home::remove_if_there(&home.state())?;
+        remove_if_there(&home.state())?;
         let what = format!("Peak memory of `run`, {}", size.name());
         rows.push(Row::memory(&what, peak_of_run(home, ONE_CONVERSATION)?, GOAL_MEGABYTES));
     }

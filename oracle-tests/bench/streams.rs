@@ -14,6 +14,8 @@ use crate::measure::{in_turn, median};
 use crate::table::Row;
 
 const MEGABYTES: usize = 100;
+/// Otherwise Docker also writes all output to disk.
+const NO_LOG: &str = "--log-driver=none";
 const KEYS: usize = 500;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
@@ -26,7 +28,10 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
         agbox.args(command);
         [
             agbox,
-            docker.run(&[flags.to_owned(), format!("--volume={0}:{0}", home.workspace)], command),
+            docker.run(
+                &[flags.to_owned(), NO_LOG.to_owned(), format!("--volume={0}:{0}", home.workspace)],
+                command,
+            ),
         ]
     };
     let compare = |flags, command: &[&str], time: &dyn Fn(Command) -> Result<Duration>| {

@@ -1,6 +1,7 @@
 //! Finds manifests: the built-in ones, and the user's, which replace or add to them.
 
 use std::collections::BTreeMap;
+use std::sync::{Once, OnceLock};
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
@@ -13,11 +14,12 @@ use crate::files::{parse_toml, read_text};
 include!(concat!(env!("OUT_DIR"), "/built_in_manifests.rs"));
 
 enum Origin {
-    BuiltIn(&'static str),
+    /// An index into `BUILT_IN`.
+    BuiltIn(usize),
     File(Utf8PathBuf),
 }
 
-/// Manifests by name. Each is parsed only when asked for, so a broken one blocks no other.
+/// Manifests by name. Each is parsed by itself, so a broken one blocks no other.
 pub struct Library {
     origins: BTreeMap<String, Origin>,
     user_dir: Utf8PathBuf,
@@ -25,9 +27,13 @@ pub struct Library {
 
 impl Library {
     pub fn open(env: &Environment) -> Result<Self> {
-        let built_in =
-            |(name, text): &(&str, &'static str)| (name.to_string(), Origin::BuiltIn(text));
-        let mut origins: BTreeMap<_, _> = BUILT_IN.iter().map(built_in).collect();
+        // Most commands come to need them all, and the first one first.
+        static HEAD_START: Once = Once::new();
+        HEAD_START.call_once(|| {
+            rayon::spawn(|| (0..BUILT_IN.len()).rev().for_each(|index| drop(built_in(index))))
+        });
+        let names = BUILT_IN.iter().map(|(name, _)| name.to_string());
+        let mut origins: BTreeMap<_, _> = names.zip((0..).map(Origin::BuiltIn)).collect();
         let user_dir = env.config_dir().join("manifests");
         if user_dir.exists() {
             for entry in
@@ -81,12 +87,21 @@ impl Library {
     fn load(&self, name: &str) -> Result<Manifest> {
         match &self.origins[name] {
             Origin::File(path) => Manifest::read(path),
-            Origin::BuiltIn(text) => {
-                let file = format!("manifests/{name}.toml");
-                Manifest::parse(name, Source { file, text: text.to_string(), built_in: true })
-            }
+            Origin::BuiltIn(index) => built_in(*index),
         }
     }
+}
+
+/// Parsed once, however often a command asks.
+fn built_in(index: usize) -> Result<Manifest> {
+    static PARSED: [OnceLock<Option<Manifest>>; BUILT_IN.len()] =
+        [const { OnceLock::new() }; BUILT_IN.len()];
+    let parse = || {
+        let (name, text) = BUILT_IN[index];
+        let file = format!("manifests/{name}.toml");
+        Manifest::parse(name, Source { file, text: text.to_owned(), built_in: true })
+    };
+    PARSED[index].get_or_init(|| parse().ok()).clone().map_or_else(parse, Ok)
 }
 
 impl Manifest {

@@ -7,6 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +16,7 @@ use super::documents::{self, Filter};
 use super::{git, login};
 use crate::environment::Environment;
 use crate::error::one_line;
-use crate::files::{Stamp, copy, private_file};
+use crate::files::{Stamp, copy, private_file, split, stamp_in};
 use crate::manifest::{Config, ConfigFormat};
 use crate::plan::Plan;
 use crate::state::{BoxHome, read_record, to_record};
@@ -29,6 +31,8 @@ const MAX_DEPTH: usize = 24;
 struct Memory {
     files: BTreeMap<Utf8PathBuf, Stamp>,
     documents: BTreeMap<Utf8PathBuf, Document>,
+    #[serde(default)]
+    git: git::Answers,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub fn furnish(plan: &Plan, env: &Environment) -> Result<Furnished> {
         }
     }
     for (source, place) in login::sources(plan) {
-        mirror.attempt(&place, |mirror| mirror.tree(&source, &place, 0, false));
+        mirror.attempt(&place, |mirror| mirror.top(&source, &place, false));
     }
     let place = env.user.home.join(".config/git/config");
     mirror.attempt(&place, |mirror| mirror.git(&place));
@@ -118,7 +122,7 @@ impl Mirror<'_> {
                 Ok(())
             }
             Some(format) => self.document(config, format, &source, place),
-            None => self.tree(&source, place, 0, true),
+            None => self.top(&source, place, true),
         }
     }
 
@@ -131,46 +135,52 @@ impl Mirror<'_> {
         real.map(Some).context("a link in the workspace leads out of it")
     }
 
+    fn top(&mut self, source: &Utf8Path, place: &Utf8Path, keeps_mode: bool) -> Result<()> {
+        let Some(source) = self.follow(source)? else { return Ok(()) };
+        let parent = self.plan.home.tree(split(place.as_str()).0.into())?.dir("").ok();
+        self.tree(&source, (parent.as_ref(), place), 0, keeps_mode)
+    }
+
+    /// `parent` is the box's directory that holds `place`, if it has one yet.
     fn tree(
         &mut self,
         source: &Utf8Path,
-        place: &Utf8Path,
+        (parent, place): (Option<&Dir>, &Utf8Path),
         depth: usize,
         keeps_mode: bool,
     ) -> Result<()> {
-        let needs_following = depth == 0 || source.is_symlink();
-        let Some(source) =
-            (if needs_following { self.follow(source)? } else { Some(source.to_owned()) })
-        else {
-            return Ok(());
-        };
+        let name = split(place.as_str()).1;
         let metadata = source.metadata()?;
         if metadata.is_dir() {
             ensure!(depth < MAX_DEPTH, "it is more than {MAX_DEPTH} directories deep");
+            let dir = parent.and_then(|parent| parent.open_dir_nofollow(name).ok());
             for entry in
                 source.read_dir_utf8()?.flatten().filter(|entry| entry.file_name() != ".git")
             {
                 ensure!(self.now.files.len() < MAX_FILES, "a profile can have {MAX_FILES} files");
-                let is_loop = entry.path().is_symlink()
-                    && entry
-                        .path()
-                        .canonicalize_utf8()
-                        .is_ok_and(|target| source.starts_with(target));
                 let place = place.join(entry.file_name());
-                if !is_loop {
-                    self.attempt(&place, |mirror| {
-                        mirror.tree(entry.path(), &place, depth + 1, keeps_mode)
-                    });
-                }
+                self.attempt(&place, |mirror| {
+                    let child = match entry.file_type()?.is_symlink() {
+                        // A link to a directory above it would never end.
+                        true => {
+                            mirror.follow(entry.path())?.filter(|real| !source.starts_with(real))
+                        }
+                        false => Some(entry.into_path()),
+                    };
+                    child.map_or(Ok(()), |child| {
+                        mirror.tree(&child, (dir.as_ref(), &place), depth + 1, keeps_mode)
+                    })
+                });
             }
         } else if metadata.is_file() {
             ensure!(metadata.len() <= MAX_FILE_BYTES, "it is over {} MiB", MAX_FILE_BYTES >> 20);
             let stamp = Stamp::of(&metadata);
-            if self.before.files.get(place) != Some(&stamp) || self.plan.home.stamp(place).is_none()
-            {
+            let is_there =
+                || parent.is_some_and(|parent| matches!(stamp_in(parent, name), Ok(Some(_))));
+            if self.before.files.get(place) != Some(&stamp) || !is_there() {
                 let executable = if keeps_mode { metadata.permissions().mode() & 0o100 } else { 0 };
                 self.plan.home.put(place, |file| {
-                    copy(&std::fs::File::open(&source)?, file)?;
+                    copy(&std::fs::File::open(source)?, file)?;
                     file.set_permissions(PermissionsExt::from_mode(0o600 | executable))?;
                     file.set_modified(stamp.time())
                 })?;
@@ -246,13 +256,18 @@ impl Mirror<'_> {
         let own_file = self.plan.profile.source(home, &self.env.user.home.join(".gitconfig"))?;
         let own_file =
             Some(own_file).filter(|file| !self.plan.profile.is_default() && file.exists());
-        let settings =
-            git::Settings::read(self.env, &home.identity.workspace, own_file.as_deref())?;
+        let settings = git::Settings::read(
+            self.env,
+            &home.identity.workspace,
+            own_file.as_deref(),
+            &self.before.git,
+        )?;
+        self.now.git = settings.answers.clone();
         if home.read(place, MAX_FILE_BYTES).unwrap_or_default() != settings.text.as_bytes() {
             home.put(place, |mut file| file.write_all(settings.text.as_bytes()))?;
             self.seed(&self.env.user.home.join(".gitconfig"), "")?;
         }
-        self.tree(&settings.ignore_file, &place.with_file_name("ignore"), 0, false)
+        self.top(&settings.ignore_file, &place.with_file_name("ignore"), false)
     }
 
     fn seed(&self, place: &Utf8Path, content: &str) -> Result<()> {

@@ -10,7 +10,8 @@ use anyhow::Result;
 use self::receipt::Receipt;
 use crate::engine::{Engine, EngineLost, Finished, Signals};
 use crate::environment::Environment;
-use crate::error::Hint;
+use crate::error::{Hint, one_line};
+use crate::files::beside;
 pub use crate::plan::Request;
 use crate::plan::{Plan, Subject};
 use crate::state::LiveRun;
@@ -113,5 +114,11 @@ fn tear_down(
         ui.note(RAW_TCP);
     }
     syncer.confirm_shared(began, &plan.asked)?;
-    settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick)
+    // Removing directories can wait for the disk as long as publishing does.
+    let (removed, receipt) = beside(
+        || if has_stopped { record.remove() } else { Ok(()) },
+        || settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick),
+    );
+    removed.unwrap_or_else(|error| ui.warn(one_line(&error)));
+    receipt
 }

@@ -17,7 +17,7 @@ use crate::sync::{Classes, Syncer};
 use crate::ui::Ui;
 
 /// Clears away the runs whose agbox is gone, and says whether no box is left on this home.
-/// `stopped` is one that is known to have ended.
+/// `stopped` is one that is known to have ended, and is left for the caller to remove.
 pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Result<bool> {
     let mut alone = true;
     for run in home.runs()? {
@@ -42,7 +42,9 @@ pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Resu
             }
             info.guard.check().iter().for_each(|finding| ui.warn(finding));
         }
-        run.remove()?;
+        if !is_stopped {
+            run.remove()?;
+        }
     }
     Ok(alone)
 }

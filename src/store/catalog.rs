@@ -84,10 +84,15 @@ impl Catalog {
         self.owners.get(id).filter(|_| self.listing.units.contains_key(id))
     }
 
+    /// Each unit by its key, with its owner if it is a conversation.
+    pub fn units(&self) -> impl Iterator<Item = (&String, &Unit, Option<&Owner>)> {
+        let owner = |key: &String| Unit::is_conversation(key).then(|| self.owners.get(key))?;
+        self.listing.units.iter().map(move |(key, unit)| (key, unit, owner(key)))
+    }
+
     /// Each conversation by id, with its paths and owner.
     pub fn conversations(&self) -> impl Iterator<Item = (&str, &Unit, &Owner)> {
-        let units = self.listing.units.iter();
-        units.filter_map(|(id, unit)| Some((id.as_str(), unit, self.owners.get(id)?)))
+        self.units().filter_map(|(id, unit, owner)| Some((id.as_str(), unit, owner?)))
     }
 
     /// Records which box made a conversation that names no workspace itself.
@@ -115,7 +120,7 @@ impl Catalog {
     }
 
     fn learn(&mut self, harness: &Harness, ui: Ui) {
-        let is_new = |id: &&String| !self.owners.contains_key(*id) && Unit::is_conversation(id);
+        let is_new = |id: &&String| Unit::is_conversation(id) && !self.owners.contains_key(*id);
         let new: Vec<String> = self.listing.units.keys().filter(is_new).cloned().collect();
         let progress =
             ui.quiet(new.len() < MANY_TO_READ).progress("reading conversations", new.len() as u64);

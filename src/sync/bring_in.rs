@@ -1,9 +1,10 @@
 //! Puts this workspace's conversations in the box, and takes out those that no longer belong there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use camino::Utf8Path;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Syncer;
@@ -71,12 +72,12 @@ impl<'a> Syncer<'a> {
     /// The keys of the host's units that belong in this box.
     pub(super) fn own_units(&self) -> Result<BTreeSet<String>> {
         let catalog = self.catalog()?;
-        let mut verdicts = HashMap::<&str, bool>::new();
+        let mut verdicts = HashMap::<&str, bool>::default();
         let mut own = BTreeSet::new();
-        for (key, unit) in &catalog.listing.units {
+        for (key, unit, owner) in catalog.units() {
             let made_here =
                 || self.ledger.units.contains_key(key) && !self.ledger.lent.contains_key(key);
-            let is_own = match catalog.owner(key).and_then(|owner| owner.workspace.as_deref()) {
+            let is_own = match owner.and_then(|owner| owner.workspace.as_deref()) {
                 Some(dir) => {
                     *verdicts.entry(dir.as_str()).or_insert_with(|| self.is_own_directory(dir))
                         || (made_here() && self.workspace().contains(dir))
@@ -92,7 +93,7 @@ impl<'a> Syncer<'a> {
     }
 
     fn note_nested_repositories(&mut self) -> Result<()> {
-        let dirs: std::collections::HashSet<&str> = self
+        let dirs: HashSet<&str> = self
             .catalog()?
             .conversations()
             .filter_map(|(_, _, owner)| Some(owner.workspace.as_ref()?.as_str()))
