@@ -33,14 +33,14 @@ fn search_box(world: &World, pattern: &str) -> crate::support::Cmd {
 
 fn nothing_of_another_workspace_is_in_a_box(world: &World) {
     world.sh("git init -q; git init -q nested");
-    for other in ["ForeignMark-path", "shop2", "shop/nested"] {
+    for other in ["ForeignMark-path", "shopForeignMark", "shop/nested"] {
         world
             .agy(&[])
             .at(&world.mkdir(other))
             .typing("ForeignMark one\nForeignMark two\n")
             .succeeds();
     }
-    world.run(&[]).at(&world.home.join("shop2")).typing("ForeignMark box\n").succeeds();
+    world.run(&[]).at(&world.home.join("shopForeignMark")).typing("ForeignMark box\n").succeeds();
     for file in ["oauth_creds.json", "projects.json", "tmp/chat.json", "history/log"] {
         world.write(format!(".gemini/{file}"), "ForeignMark tool");
     }
@@ -50,7 +50,7 @@ fn nothing_of_another_workspace_is_in_a_box(world: &World) {
     world.run(&["-p", "shared"]).with(&["--history", "shared"]).succeeds();
 
     world.run(&["-p", "default"]).succeeds();
-    assert_eq!(search_box(world, "Foreig[n]Mark|shop[2]").succeeds().text(), "");
+    assert_eq!(search_box(world, "Foreig[n]Mark").succeeds().text(), "");
     search_box(world, "Domesti[c]").succeeds().prints(".db").prints("history.jsonl");
 }
 
