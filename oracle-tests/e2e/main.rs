@@ -11,9 +11,12 @@ mod store;
 
 mod commands;
 mod conflicts;
+mod continuity;
+mod continuity_knowledge;
 mod crashes;
 mod git;
 mod history;
+mod history_search;
 mod images;
 mod isolation;
 mod launch;

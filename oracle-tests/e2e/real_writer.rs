@@ -9,18 +9,18 @@ cases!(each_engine_offline:
     the_real_writer_keeps_every_turn_across_a_killed_box,
 );
 
-struct Writer<'a> {
+pub struct Writer<'a> {
     world: &'a World,
     bin: String,
     mock: Mock,
 }
 
 impl<'a> Writer<'a> {
-    fn find(world: &'a World) -> Option<Self> {
+    pub fn find(world: &'a World) -> Option<Self> {
         Some(Self { world, bin: real_harness("antigravity/bin")?, mock: Mock::start().unwrap() })
     }
 
-    fn on_host(&self, arguments: &[&str]) -> Cmd {
+    pub fn on_host(&self, arguments: &[&str]) -> Cmd {
         let command = self.world.agy(arguments).first_on_path(&self.bin);
         command.env("MOCK_MODEL_URL", format!("{}/v1", self.mock.url()))
     }

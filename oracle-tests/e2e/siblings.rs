@@ -21,25 +21,32 @@ cases!(native_offline:
 );
 cases!(native: a_manifest_in_the_config_directory_adds_a_harness);
 
+pub const JOT_MANIFEST: &str = r#"
+    version = 1
+    program.command = "jot"
+    roots.store = ["~/.jot"]
+    conversation.workspace = ["dir"]
+    mount = [{ path = "chats/{id}.jsonl", kind = "jsonl", main = true }]
+"#;
 const KEY: &str = "dummy-key-for-the-mock-model";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Claude,
     Omp,
     Codex,
 }
 
-struct Harness<'a> {
+pub struct Harness<'a> {
     world: &'a World,
     kind: Kind,
-    name: &'static str,
+    pub name: &'static str,
     bin: String,
-    mock: Mock,
+    pub mock: Mock,
 }
 
 impl<'a> Harness<'a> {
-    fn set_up(world: &'a World, kind: Kind) -> Option<Self> {
+    pub fn set_up(world: &'a World, kind: Kind) -> Option<Self> {
         Self::set_up_with(world, kind, Mock::start().unwrap())
     }
 
@@ -84,7 +91,7 @@ impl<'a> Harness<'a> {
         Some(Self { world, kind, name, bin, mock })
     }
 
-    fn with_variables(&self, command: Cmd) -> Cmd {
+    pub fn with_variables(&self, command: Cmd) -> Cmd {
         let command = command.first_on_path(&self.bin);
         match self.kind {
             Kind::Claude => command
@@ -98,21 +105,21 @@ impl<'a> Harness<'a> {
         }
     }
 
-    fn on_host(&self, arguments: &[&str]) -> Cmd {
+    pub fn on_host(&self, arguments: &[&str]) -> Cmd {
         self.with_variables(self.world.command(self.name).passing(arguments))
     }
 
-    fn in_box(&self, arguments: &[&str]) -> Cmd {
+    pub fn in_box(&self, arguments: &[&str]) -> Cmd {
         let allow = format!("localhost:{}", self.mock.port());
         let options = [self.name, "--allow", &allow, "--env", "OMP_SKIP_SETUP=1"];
         self.with_variables(self.world.run(arguments).with(&options))
     }
 
-    fn begin<'p>(&self, prompt: &'p str) -> Vec<&'p str> {
+    pub fn begin<'p>(&self, prompt: &'p str) -> Vec<&'p str> {
         if self.kind == Kind::Codex { vec!["exec", prompt] } else { vec!["-p", prompt] }
     }
 
-    fn go_on<'p>(&self, prompt: &'p str) -> Vec<&'p str> {
+    pub fn go_on<'p>(&self, prompt: &'p str) -> Vec<&'p str> {
         match self.kind {
             Kind::Codex => vec!["exec", "resume", "--last", prompt],
             _ => vec!["-c", "-p", prompt],
@@ -229,14 +236,7 @@ fn prompts_typed_into_claude_and_codex_reach_their_logs(world: &World) {
 }
 
 fn a_manifest_in_the_config_directory_adds_a_harness(world: &World) {
-    let manifest = r#"
-        version = 1
-        program.command = "jot"
-        roots.store = ["~/.jot"]
-        conversation.workspace = ["dir"]
-        mount = [{ path = "chats/{id}.jsonl", kind = "jsonl", main = true }]
-    "#;
-    world.write(".config/agbox/manifests/jot.toml", manifest);
+    world.write(".config/agbox/manifests/jot.toml", JOT_MANIFEST);
     let jot = r#"mkdir -p ~/.jot/chats; echo "{\"dir\":\"$PWD\"}" >~/.jot/chats/$1.jsonl; ls ~/.jot/chats"#;
     world.write_script(world.root.join("bin/jot"), jot);
     world.command("jot").with(&["ours"]).succeeds();
