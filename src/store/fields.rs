@@ -24,14 +24,19 @@ impl<'de> Deserialize<'de> for Text<'de> {
                 f.write_str("a string")
             }
             fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Text<'de>, E> {
-                Ok(Text(String::from_utf8_lossy(bytes)))
+                Ok(Text(lossy(bytes)))
             }
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text<'de>, E> {
-                Ok(Text(String::from_utf8_lossy(bytes).into_owned().into()))
+                Ok(Text(lossy(bytes).into_owned().into()))
             }
         }
         deserializer.deserialize_bytes(TextVisitor)
     }
+}
+
+/// Checking alone is several times quicker than mending, and nearly all text passes.
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 /// The members of a JSON object in their order, repeats included, with their values as written.
@@ -81,7 +86,11 @@ impl<'a> Object<'a> {
 
 /// The content of a JSON string; `None` for any other value.
 pub fn json_text(value: &RawValue) -> Option<Cow<'_, str>> {
-    serde_json::from_str::<Text<'_>>(value.get()).ok().map(|text| text.0)
+    let written = value.get().strip_prefix('"')?.strip_suffix('"')?;
+    match memchr::memchr(b'\\', written.as_bytes()) {
+        None => Some(Cow::Borrowed(written)),
+        Some(_) => serde_json::from_str::<Text<'_>>(value.get()).ok().map(|text| text.0),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

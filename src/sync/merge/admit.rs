@@ -1,9 +1,8 @@
 //! Which records of a shared file may cross, in each direction.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use camino::Utf8Path;
+use foldhash::HashMap;
 
 use super::{Job, Pass};
 use crate::store::records::Names;
@@ -21,11 +20,12 @@ pub enum Crossing {
 pub struct Wants<'a> {
     job: &'a Job<'a>,
     answers: HashMap<String, bool>,
+    is_inside: HashMap<String, bool>,
 }
 
 impl<'a> Wants<'a> {
     pub fn new(job: &'a Job<'a>) -> Self {
-        Self { job, answers: HashMap::new() }
+        Self { job, answers: HashMap::default(), is_inside: HashMap::default() }
     }
 
     /// Whether a host record is this workspace's. One with no directory goes by its conversation.
@@ -45,6 +45,16 @@ impl<'a> Wants<'a> {
         let answer = dir.is_some_and(|dir| syncer.is_own_directory(dir));
         self.answers.insert(name.to_owned(), answer);
         Ok(answer)
+    }
+
+    /// Whether the box may have published a host record that is not this workspace's.
+    pub fn may_be_from_box(&mut self, names: &Names<'_>) -> bool {
+        let Some(dir) = names.workspace.as_deref() else { return true };
+        self.is_inside.get(dir).copied().unwrap_or_else(|| {
+            let answer = self.job.syncer.workspace().contains(dir.into());
+            self.is_inside.insert(dir.to_owned(), answer);
+            answer
+        })
     }
 
     /// For an entry of a map or a table.

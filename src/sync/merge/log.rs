@@ -16,7 +16,7 @@ use super::{Job, Pass};
 use crate::files::{Digest, Unsynced, create_private_dir, found, private_file, replace_file};
 use crate::manifest::Merge;
 use crate::state::{BoxHome, remove_all};
-use crate::store::records::{LogLine, Names};
+use crate::store::records::LogLine;
 use crate::sync::ledger::Cursor;
 
 const MAX_BOX_LINES: usize = 2_000_000;
@@ -81,7 +81,7 @@ impl Job<'_> {
             None => known = Known::load(self.syncer.home, self.merge)?,
         }
         let (in_box, box_cursor) = box_lines(&boxed)?;
-        let (on_host, host_cursor) = self.host_lines(&host, &in_box)?;
+        let (on_host, host_cursor) = self.host_lines(&mut host, &in_box)?;
 
         let only_in_box = in_box.minus(&on_host);
         let new = only_in_box.minus(&known.minus(&on_host));
@@ -126,24 +126,32 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// The host's lines that are this workspace's, or that the box has too.
-    fn host_lines(&self, host: &LogFile<'_>, in_box: &Bag) -> Result<(Bag, Cursor)> {
+    /// The host's lines that are this workspace's, or that the box has too. Later readings of
+    /// `host` pass over the others.
+    fn host_lines(&self, host: &mut LogFile<'_>, in_box: &Bag) -> Result<(Bag, Cursor)> {
         let (mut ids, mut wants, mut misshapen) = (Vec::new(), Wants::new(self), None);
+        let mut passed_over = Vec::new();
         let cursor = host.for_each(|entry| {
+            let before = ids.len();
             match &entry.line {
                 LogLine::Record(record) if wants.is_own(&record.names)? => {
                     ids.push(entry.identity())
                 }
                 LogLine::Record(record)
-                    if !in_box.is_empty() && self.may_be_from_box(&record.names) =>
+                    if !in_box.is_empty() && wants.may_be_from_box(&record.names) =>
                 {
                     ids.extend(Some(entry.identity()).filter(|id| in_box.contains(*id)));
                 }
                 LogLine::Misshapen(cause) => misshapen = Some(cause.clone()),
                 _ => {}
             }
+            if ids.len() > before {
+                passed_over.resize(entry.number, true);
+                passed_over.push(false);
+            }
             Ok(())
         })?;
+        host.passed_over = passed_over;
         if cursor.faults > cursor.records && (misshapen.is_some() || cursor.faults > FEW_TORN_LINES)
         {
             return Err(self.mismatch(
@@ -152,10 +160,6 @@ impl Job<'_> {
             ));
         }
         Ok((ids.into(), cursor))
-    }
-
-    fn may_be_from_box(&self, names: &Names<'_>) -> bool {
-        names.workspace.as_deref().is_none_or(|dir| self.syncer.workspace().contains(dir.into()))
     }
 
     /// Sorts the box's new lines into those that cross now and those that wait. Writes nothing, so

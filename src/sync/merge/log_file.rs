@@ -24,6 +24,8 @@ pub struct LogFile<'a> {
     size: u64,
     inode: u64,
     pub start: Cursor,
+    /// By their number from `start`, the lines that an earlier reading found to be of no interest.
+    pub passed_over: Vec<bool>,
 }
 
 impl<'a> LogFile<'a> {
@@ -32,7 +34,7 @@ impl<'a> LogFile<'a> {
         let metadata = file.as_ref().map(File::metadata).transpose()?;
         let (size, inode) = metadata.map_or((0, 0), |metadata| (metadata.len(), metadata.ino()));
         ensure!(size <= MAX_LOG_BYTES, "{} is over {} GiB", shared.path(), MAX_LOG_BYTES >> 30);
-        Ok(Self { merge, file, size, inode, start: Cursor::default() })
+        Ok(Self { merge, file, size, inode, start: Cursor::default(), passed_over: Vec::new() })
     }
 
     /// Whether the file has only grown since `cursor` was taken.
@@ -60,9 +62,15 @@ impl<'a> LogFile<'a> {
         let mut cursor = self.start;
         file.seek(SeekFrom::Start(cursor.offset))?;
         let mut lines = Lines::new(file.take(self.size - cursor.offset));
-        while let Some(line) = lines.next_line()? {
+        for number in 0.. {
+            let Some(line) = lines.next_line()? else { break };
             let length = self.start.offset + line.end - cursor.offset;
-            let entry = Entry { line: LogLine::decode(self.merge, &line), text: line.text, length };
+            if self.passed_over.get(number) == Some(&true) {
+                cursor.offset += length;
+                continue;
+            }
+            let entry =
+                Entry { line: LogLine::decode(self.merge, &line), text: line.text, number, length };
             match entry.line {
                 LogLine::Torn if !line.terminated => break,
                 LogLine::Blank => {}
@@ -81,6 +89,7 @@ impl<'a> LogFile<'a> {
 pub struct Entry<'a> {
     pub line: LogLine<'a>,
     pub text: &'a [u8],
+    pub number: usize,
     length: u64,
 }
 
