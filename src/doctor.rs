@@ -17,7 +17,7 @@ use crate::plan::config::Settings;
 use crate::plan::program::Program;
 use crate::plan::{Plan, Request, Subject};
 use crate::profile::login;
-use crate::state::State;
+
 use crate::store::{Listing, Unit};
 use crate::ui::{Ui, count};
 
@@ -166,15 +166,16 @@ fn version(
 
 fn store(env: &Environment, harness: &Harness) -> Result<String> {
     let (store, shown) = (harness.store(), env.abbreviate(harness.store()));
-    let existing = store.ancestors().find(|dir| dir.exists()).unwrap_or(store);
-    let writable = rustix::fs::access(existing.as_std_path(), rustix::fs::Access::WRITE_OK);
-    writable
-        .with_context(|| format!("cannot write to {existing}"))
-        .hint("make it writable, or history will be held")?;
+    let tops = harness.manifest.parts.iter().map(|part| store.join(part.path.top()));
+    for dir in tops.chain([store.to_owned(), env.state_dir().join("boxes"), env.state_dir()]) {
+        let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(&dir);
+        let writable = rustix::fs::access(existing.as_std_path(), rustix::fs::Access::WRITE_OK);
+        writable.with_context(|| format!("cannot write to {existing}")).hint("make it writable")?;
+    }
     let listing =
         Listing::read(&Tree::user_store(store), &harness.manifest.parts, |part| part.main)
             .hint("make it readable")?;
-    Ok(match existing == store {
+    Ok(match store.exists() {
         true => format!(
             "{shown}, {}",
             count(
@@ -194,7 +195,7 @@ fn signed_in(plan: &Plan) -> Result<String> {
 }
 
 fn nothing_held(env: &Environment) -> Result<String> {
-    let status = Status::read(&State::new(env))?;
+    let status = Status::read(env)?;
     let problems = status.held.len() + status.waiting.len() + status.errors.len();
     let check = || {
         ensure!(problems == 0, "{} not on the host yet", count(problems, "item"));

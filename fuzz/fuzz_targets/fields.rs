@@ -1,10 +1,30 @@
-//! Protobuf and JSON paths, and the patterns that match a box's file names.
+//! The decoders alone, which is far quicker than through files: protobuf and JSON paths, records,
+//! and the patterns that match a box's file names.
 #![no_main]
 
-use agbox::manifest::Pattern;
+use std::sync::LazyLock;
+
+use agbox::files::Lines;
+use agbox::manifest::{Library, Manifest, Pattern};
 use agbox::store::fields::{Object, Protobuf, protobuf};
+use agbox::store::records::{LogLine, map_entries};
+
+static MANIFEST: LazyLock<Manifest> =
+    LazyLock::new(|| Library::open(&agbox_fuzz::Home::default().env).unwrap().find(None).unwrap());
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let (log, map) = (&MANIFEST.merges[0], &MANIFEST.merges[1]);
+    let (mut lines, mut end) = (Lines::new(data), 0);
+    while let Some(line) = lines.next_line().unwrap() {
+        end = line.end;
+        if let LogLine::Record(record) = LogLine::decode(log, &line) {
+            let _ = (record.identity(), record.is_ambiguous(log));
+        }
+    }
+    assert_eq!(end, data.len() as u64);
+    for entry in map_entries(map, data).unwrap_or_default() {
+        assert!(entry.value.get().starts_with('"'));
+    }
     for path in ["7", "1.1", "19.2", "20.1.3"] {
         if let Some(Protobuf::Bytes(value)) = protobuf(data, path) {
             assert!(value.len() < data.len());

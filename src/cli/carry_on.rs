@@ -18,6 +18,7 @@ use crate::plan::Subject;
 use crate::plan::config::Settings;
 use crate::plan::workspace::{Workspace, resolve};
 use crate::run::Request;
+use crate::run::settle::abandoned_boxes;
 use crate::ui::Ui;
 
 const CHOICES_SHOWN: usize = 15;
@@ -43,6 +44,8 @@ pub fn launch(mut request: Request, take_over: bool, env: &Environment, ui: Ui) 
         let prompt = ("prompt", &*handoff::prompt(&desk)?);
         request.args.extend(arguments("prompt_args", &manifest.program.prompt_args, prompt)?);
         if !request.dry_run {
+            // The latest conversation may be one that a crash left in its box.
+            abandoned_boxes(None, env, ui);
             handoff::prepare(&desk, ui)?;
         }
     }
@@ -88,6 +91,9 @@ pub struct Resume {
 impl Resume {
     pub fn execute(self, env: &Environment, ui: Ui) -> Result<u8> {
         let Self { id, harness, mut settings, dry_run, args } = self;
+        if !dry_run {
+            abandoned_boxes(None, env, ui);
+        }
         let (id, harness) = match id {
             Some(id) => (id, harness),
             None => match choose(harness, env, ui)? {
@@ -120,7 +126,7 @@ fn directory(dir: &Utf8Path, env: &Environment) -> Result<Utf8PathBuf> {
     let resolved = dir.canonicalize_utf8().ok().filter(|found| dir.is_absolute() && found.is_dir());
     let resolved = resolved
         .with_context(|| format!("its directory {dir} is gone"))
-        .hint("`agbox handoff ID` carries a conversation into another directory")?;
+        .hint("if the project has moved, pass the id to the harness there: `agbox run -- --help` has its option")?;
     // A box could have put a link there, to have the next one started in another project.
     let below_home = dir.strip_prefix(&env.user.home);
     let as_written = below_home.map_or(dir.to_owned(), |rest| resolve(&env.user.home).join(rest));

@@ -11,6 +11,7 @@ use crate::maintenance::status::{self, Place};
 use crate::run::HISTORY_WAITING;
 use crate::run::receipt::next_step;
 use crate::state::State;
+use crate::sync::kept::Why;
 use crate::ui::{Ui, count};
 
 /// Every resumed database leaves one, so the rest are for `--json`.
@@ -25,7 +26,7 @@ pub struct Status {
 
 impl Status {
     pub fn execute(self, env: &Environment, ui: Ui) -> Result<u8> {
-        let status = status::Status::read(&State::new(env))?;
+        let status = status::Status::read(env)?;
         if self.json {
             return print_json(&status).map(|()| 0);
         }
@@ -56,7 +57,15 @@ impl Status {
                 held.id,
                 place(&held.place),
                 held.reason,
-                next_step(held.kind)
+                next_step(&held.id, held.kind)
+            ));
+        }
+        for unknown in &status.unknown {
+            lines.push(format!(
+                "unknown  {} ({}) exists only at {}",
+                env.abbreviate(&unknown.path),
+                place(&unknown.place),
+                env.abbreviate(&unknown.kept_at)
             ));
         }
         if lines.is_empty() && status.errors.is_empty() {
@@ -68,9 +77,19 @@ impl Status {
                 count(status.replaced.len(), "version")
             ));
         }
-        for kept in status.replaced.iter().rev().take(VERSIONS_LISTED) {
+        // What may exist nowhere else comes first.
+        let (precious, routine): (Vec<_>, Vec<_>) =
+            status.replaced.iter().rev().partition(|kept| kept.precious);
+        for kept in precious.iter().chain(&routine).take(VERSIONS_LISTED) {
+            let why = match kept.why {
+                Why::Replaced if kept.precious => {
+                    "the host's, with history that its successor lacks"
+                }
+                Why::Replaced => "the host's, since continued",
+                Why::SetAside | Why::Held => "a box's, never published",
+            };
             lines.push(format!(
-                "  {}  {}  {} ({})",
+                "  {}  {}  {} ({}): {why}",
                 kept.version,
                 local(kept.time),
                 kept.id,
@@ -107,6 +126,16 @@ impl Recover {
             Some(id) if self.restore => recover::restore(env, id, ui).map(|()| 0),
             id => Ok(if recover::recover(env, id, self.prefer, ui)? { 0 } else { HISTORY_WAITING }),
         }
+    }
+}
+
+/// For the commands that read only what is on the host.
+pub fn mention_unpublished(env: &Environment, ui: Ui) {
+    let is_idle = |home: &crate::state::BoxHome| {
+        home.runs().is_ok_and(|runs| runs.iter().all(|run| !run.live))
+    };
+    if State::new(env).unsettled_box_homes().any(|home| is_idle(&home)) {
+        ui.note("some history is not on the host yet, and is left out here; see `agbox status`");
     }
 }
 

@@ -92,6 +92,12 @@ pub fn main() -> ExitCode {
     let mut ui = Ui::default();
     let outcome = Environment::capture().and_then(|env| {
         ui = Ui::new(&env);
+        if matches!(
+            command,
+            Command::History(_) | Command::Show(_) | Command::Search(_) | Command::Handoff(_)
+        ) {
+            maintenance::mention_unpublished(&env, ui);
+        }
         dispatch(command, &env, ui)
     });
     ExitCode::from(match outcome {

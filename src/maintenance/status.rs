@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::engine::EngineChoice;
+use crate::environment::Environment;
 use crate::error::one_line;
 use crate::state::{BoxHome, State};
 use crate::sync::kept::Why;
-use crate::sync::{HoldKind, Ledger};
+use crate::sync::{HoldKind, Ledger, unknown_paths};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -19,6 +20,8 @@ pub struct Status {
     pub waiting: Vec<Place>,
     /// Versions that `recover --restore` can bring back.
     pub replaced: Vec<Replaced>,
+    /// What a box made that is neither history as the manifest knows it nor in the workspace.
+    pub unknown: Vec<Unknown>,
     pub errors: Vec<String>,
 }
 
@@ -50,6 +53,15 @@ pub struct HeldItem {
 }
 
 #[derive(Debug, Serialize)]
+pub struct Unknown {
+    /// Where the box sees it.
+    pub path: Utf8PathBuf,
+    pub kept_at: Utf8PathBuf,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+#[derive(Debug, Serialize)]
 pub struct Replaced {
     /// The conversation's id, or a path in the store.
     pub id: String,
@@ -63,10 +75,11 @@ pub struct Replaced {
 }
 
 impl Status {
-    pub fn read(state: &State) -> Result<Self> {
+    pub fn read(env: &Environment) -> Result<Self> {
+        let state = &State::new(env);
         let mut status = Self::default();
         for home in super::box_homes(state, |error| status.errors.push(one_line(&error)))? {
-            if let Err(error) = status.add(&home) {
+            if let Err(error) = status.add(&home, env) {
                 status.errors.push(one_line(&error));
             }
         }
@@ -90,10 +103,7 @@ impl Status {
         Ok(status)
     }
 
-    fn add(&mut self, home: &BoxHome) -> Result<()> {
-        if !home.is_unsettled() {
-            return Ok(());
-        }
+    fn add(&mut self, home: &BoxHome, env: &Environment) -> Result<()> {
         let identity = home.identity.clone();
         let place = Place {
             workspace: identity.workspace.logical,
@@ -101,6 +111,16 @@ impl Status {
             profile: identity.profile,
             box_home: home.dir.join("home"),
         };
+        for path in home.harness(env).iter().flat_map(|harness| unknown_paths(home, harness)) {
+            self.unknown.push(Unknown {
+                kept_at: home.tree(&path)?.path(""),
+                path,
+                place: place.clone(),
+            });
+        }
+        if !home.is_unsettled() {
+            return Ok(());
+        }
         let (runs, ledger) = (home.runs()?, Ledger::load(&home.dir)?);
         if runs.iter().any(|run| !run.live) || (runs.is_empty() && ledger.held.is_empty()) {
             self.waiting.push(place.clone());

@@ -76,7 +76,10 @@ impl Library {
             Some(name) => format!("there is no harness named `{name}`"),
             None => "no manifest is marked as the default".to_owned(),
         };
-        let hint = format!("name one of {names}, or add a manifest to {}", self.user_dir);
+        let hint = format!(
+            "name one of {names}, or add a manifest to {}; other words go after `--`",
+            self.user_dir
+        );
         Err(broken.unwrap_or_else(|| refusal(headline, hint)))
     }
 

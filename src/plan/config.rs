@@ -190,8 +190,16 @@ impl Settings {
         Ok(settings)
     }
 
-    /// A single value hides the lower layer's; lists add up.
-    pub fn over(self, lower: Self) -> Self {
+    /// A single value hides the lower layer's, and lists add up. Choosing a network that has no use
+    /// for the lower layer's rules sets those aside.
+    pub fn over(self, mut lower: Self) -> Self {
+        match self.network {
+            Some(NetworkMode::None | NetworkMode::Host) => {
+                (lower.allow, lower.publish) = Default::default()
+            }
+            Some(NetworkMode::Bridge) => lower.allow.clear(),
+            Some(NetworkMode::Open) | None => {}
+        }
         Self {
             engine: self.engine.or(lower.engine),
             image: self.image.or(lower.image),
@@ -254,6 +262,13 @@ mod tests {
             (Some(3), Some(4.0), Some(true))
         );
         assert_eq!(settings.allow, ["x", "y", "z"]);
+    }
+
+    #[test]
+    fn a_flag_can_choose_no_network_whatever_the_config_allows() {
+        let flags = Settings { network: Some(NetworkMode::None), ..Settings::default() };
+        let settings = resolved("allow = ['x']\npublish = [80]", &[], flags).unwrap();
+        assert!(settings.allow.is_empty() && settings.publish.is_empty());
     }
 
     #[test]

@@ -119,7 +119,10 @@ impl<'a> Mounts<'a> {
                     "a link in the workspace leads out of it",
                     "name the link's target instead",
                 ),
-                false => refuse("it does not exist", "create it, or correct the `mount` setting"),
+                false => refuse(
+                    "it does not exist",
+                    "create it, or correct the setting: PATH or PATH:rw, mounted at the same path",
+                ),
             };
         };
         let is_agboxs = [self.env.state_dir(), self.env.config_dir()]

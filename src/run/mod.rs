@@ -48,7 +48,7 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
     }
 
     mention_upgrade(&plan, ui);
-    settle::other_boxes(&plan.home, env, ui);
+    settle::abandoned_boxes(Some(&plan.home), env, ui);
     let launch::Launched { prepared, run, tick, ledger } = launch::launch(&plan, &engine, env, ui)?;
     // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
     let signals = Signals::install()?;
@@ -60,7 +60,7 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
         "nothing is lost: the history is in the box home; mend the cause and run `agbox recover`",
     );
     match &receipt {
-        Ok(receipt) if ended.is_ok() || !receipt.is_empty() => {
+        Ok(receipt) if (ended.is_ok() && !request.shell) || !receipt.is_empty() => {
             receipt.print(&plan.harness, env, ui)
         }
         Ok(_) => {}
@@ -113,6 +113,7 @@ fn tear_down(
     if ended.as_ref().is_ok_and(is_puzzled) {
         ui.note(RAW_TCP);
     }
+    syncer.check_store_remains();
     syncer.confirm_shared(began, &plan.asked)?;
     // Removing directories can wait for the disk as long as publishing does.
     let (removed, receipt) = beside(
@@ -120,5 +121,7 @@ fn tear_down(
         || settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick),
     );
     removed.unwrap_or_else(|error| ui.warn(one_line(&error)));
-    receipt
+    let mut receipt = receipt?;
+    receipt.asked.clone_from(&plan.asked);
+    Ok(receipt)
 }

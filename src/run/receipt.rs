@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use camino::Utf8PathBuf;
 
 use crate::environment::Environment;
-use crate::manifest::Harness;
+use crate::manifest::{Harness, Program, fill};
 use crate::state::BoxHome;
 use crate::sync::{Held, HoldKind, Ledger, Report};
 use crate::ui::{Ui, count};
@@ -16,6 +16,8 @@ const MAX_LISTED: usize = 10;
 #[derive(Debug)]
 pub struct Receipt {
     pub conversations: Vec<String>,
+    /// The conversations that the run named.
+    pub asked: Vec<String>,
     prompts: usize,
     other_files: usize,
     held: Vec<(String, Held)>,
@@ -43,6 +45,7 @@ impl Receipt {
             ledger.held.clone().into_iter().partition(|(_, held)| held.tick >= tick);
         Self {
             conversations: conversations.into_iter().collect(),
+            asked: Vec::new(),
             prompts: arrivals().map(|arrival| arrival.prompts).sum(),
             other_files: arrivals().map(|arrival| arrival.other_files).sum(),
             held,
@@ -78,21 +81,19 @@ impl Receipt {
             ui.note("another run in this workspace has history open, and will publish it");
         }
         let store = env.abbreviate(harness.store());
-        let program = &harness.manifest.program;
+
         ui.note(match self.saved() {
             None if self.is_complete() && self.unclassified.is_empty() && !self.report.deferred => {
-                "no history was saved: the box wrote none".to_owned()
+                "no history was saved: the box has nothing new".to_owned()
             }
             None => format!("no history was saved to {store}"),
             Some(saved) if !self.is_complete() => format!("only {saved} saved to {store}"),
-            Some(saved) if self.conversations.is_empty() || program.continue_args.is_empty() => {
-                format!("{saved} saved to {store} (verified)")
-            }
-            Some(saved) => format!(
-                "{saved} saved to {store} (verified). Continue: {} {}",
-                program.command,
-                program.continue_args.join(" ")
-            ),
+            Some(saved) => match self.continuation(&harness.manifest.program) {
+                Some(command) => {
+                    format!("{saved} saved to {store} (verified). Continue: {command}")
+                }
+                None => format!("{saved} saved to {store} (verified)"),
+            },
         });
     }
 
@@ -106,6 +107,16 @@ impl Receipt {
             );
             ui.note(format!("recovered from {workspace}: {saved} saved to {store} (verified)"));
         }
+    }
+
+    /// A conversation that was asked for by id may be another workspace's, which no box gets unasked.
+    fn continuation(&self, program: &Program) -> Option<String> {
+        let args = match self.asked.iter().find(|id| self.conversations.contains(id)) {
+            Some(id) => fill(&program.resume_args.join(" "), &[("id", id)]),
+            None => program.continue_args.join(" "),
+        };
+        (!self.conversations.is_empty() && !args.is_empty())
+            .then(|| format!("{} {args}", program.command))
     }
 
     fn saved(&self) -> Option<String> {
@@ -139,19 +150,22 @@ impl Receipt {
         let kept_at = |path: &Utf8PathBuf| {
             self.home.tree(path).map(|tree| env.abbreviate(&tree.path(""))).unwrap_or_default()
         };
-        list(
-            self.unclassified
-                .iter()
-                .map(|path| {
-                    format!(
-                        "the manifest does not know {}; it is kept at {}",
-                        env.abbreviate(path),
-                        kept_at(path)
-                    )
-                })
-                .collect(),
-        );
-        if !self.unclassified.is_empty() || !self.report.missing.is_empty() {
+        let (in_store, in_home): (Vec<_>, Vec<_>) =
+            self.unclassified.iter().partition(|path| path.starts_with(harness.store()));
+        for (paths, what) in [
+            (&in_store, "is not known to the manifest"),
+            (&in_home, "was made outside the workspace"),
+        ] {
+            list(
+                paths
+                    .iter()
+                    .map(|path| {
+                        format!("{} {what}; it is kept at {}", env.abbreviate(path), kept_at(path))
+                    })
+                    .collect(),
+            );
+        }
+        if !in_store.is_empty() || !self.report.missing.is_empty() {
             ui.hint(format!(
                 "if the harness was upgraded, `agbox oracle {}` says what to change",
                 harness.name()
@@ -160,23 +174,27 @@ impl Receipt {
         list(
             self.held
                 .iter()
-                .map(|(key, held)| format!("{key} is held, not saved: {}", held.reason))
+                .map(|(key, held)| format!("{key} is held in the box: {}", held.reason))
                 .collect(),
         );
-        let steps: BTreeSet<_> = self.held.iter().map(|(_, held)| next_step(held.kind)).collect();
+        let id = |key| if self.held.len() == 1 { key } else { "ID" };
+        let steps: BTreeSet<_> =
+            self.held.iter().map(|(key, held)| next_step(id(key), held.kind)).collect();
         steps.iter().for_each(|step| ui.hint(format!("nothing is lost; {step}")));
     }
 }
 
-pub fn next_step(kind: HoldKind) -> &'static str {
+/// Names the item, because a choice without one settles every workspace's holds.
+pub fn next_step(id: &str, kind: HoldKind) -> String {
+    let id = shlex::try_quote(id).unwrap_or_default();
     match kind {
-        HoldKind::Conflict | HoldKind::Damaged => {
-            "choose with `agbox recover --prefer box` or `--prefer host`; the other version is kept"
-        }
-        HoldKind::OpenOnHost => "close it on the host and run `agbox recover`",
+        HoldKind::Conflict | HoldKind::Damaged => format!(
+            "choose with `agbox recover {id} --prefer host` or `--prefer box`; the other version is kept"
+        ),
+        HoldKind::OpenOnHost => "close it on the host and run `agbox recover`".to_owned(),
         HoldKind::Refused => {
-            "agbox will not publish it; `agbox recover --prefer host` sets it aside"
+            format!("agbox will not publish it; `agbox recover {id} --prefer host` sets it aside")
         }
-        HoldKind::Failed => "mend the cause and run `agbox recover`",
+        HoldKind::Failed => "mend the cause and run `agbox recover`".to_owned(),
     }
 }

@@ -12,8 +12,8 @@ use crate::environment::Environment;
 use crate::error::one_line;
 use crate::manifest::Harness;
 use crate::profile::login;
-use crate::state::{BoxHome, RunRecord, scratch_of};
-use crate::sync::{Classes, Syncer};
+use crate::state::{BoxHome, RunRecord, State, scratch_of};
+use crate::sync::{Syncer, unknown_paths};
 use crate::ui::Ui;
 
 /// Clears away the runs whose agbox is gone, and says whether no box is left on this home.
@@ -65,8 +65,7 @@ pub fn publish(
             .push(format!("the login made in this box stays in it: {}", one_line(&error)));
     }
     let strays = syncer.strays().iter().map(|stray| harness.store().join(stray));
-    let mut unclassified: Vec<_> =
-        Classes::all(harness).outside(home, harness.store()).into_iter().chain(strays).collect();
+    let mut unclassified: Vec<_> = unknown_paths(home, harness).into_iter().chain(strays).collect();
     unclassified.retain(|path| syncer.ledger.first_time(path.as_str()));
     syncer.ledger.save()?;
     home.set_unsettled(!syncer.is_alone() || !syncer.ledger.held.is_empty())?;
@@ -87,8 +86,8 @@ pub fn at_rest<T>(
     work(&mut Syncer::open(home, &harness, alone, ui)?, &harness)
 }
 
-/// Finishes what a killed agbox left in other workspaces. Nothing there can fail this run.
-pub fn other_boxes(own: &BoxHome, env: &Environment, ui: Ui) {
+/// Finishes what a killed agbox left in any box home but `own`. Nothing there can fail this run.
+pub fn abandoned_boxes(own: Option<&BoxHome>, env: &Environment, ui: Ui) {
     let is_abandoned = |home: &BoxHome| {
         let is_held =
             || crate::sync::Ledger::load(&home.dir).is_ok_and(|ledger| !ledger.held.is_empty());
@@ -96,8 +95,9 @@ pub fn other_boxes(own: &BoxHome, env: &Environment, ui: Ui) {
             if runs.is_empty() { !is_held() } else { runs.iter().any(|run| !run.live) }
         })
     };
+    let is_other = |home: &BoxHome| own.is_none_or(|own| own.dir != home.dir);
     for home in
-        own.state.unsettled_box_homes().filter(|home| home.dir != own.dir && is_abandoned(home))
+        State::new(env).unsettled_box_homes().filter(|home| is_other(home) && is_abandoned(home))
     {
         let recovered = at_rest(&home, env, ui, |syncer, harness| {
             let tick = syncer.ledger.next_tick();

@@ -15,7 +15,7 @@ use super::side::Direction;
 use super::transfer::Staged;
 use crate::error::{one_line, refusal};
 use crate::files::{Unsynced, entries, split};
-use crate::store::{Listing, Unit, UnitFiles, Walker, walk_all};
+use crate::store::{Listing, Unit, UnitFiles, Walker, database, walk_all};
 
 /// A first copy of this many bytes is long enough for a progress bar.
 const MUCH_TO_COPY: u64 = 100 << 20;
@@ -36,7 +36,7 @@ impl<'a> Syncer<'a> {
         for id in asked {
             let exists =
                 !self.host_conversation(id)?.items.is_empty() || self.ledger.held.contains_key(id);
-            let hint = "`agbox history --all` lists the conversations and their ids";
+            let hint = "give the whole id, or its start to `agbox resume`; `agbox history --all` lists them";
             ensure!(
                 exists || self.in_box.contains(id),
                 refusal(format!("there is no conversation {id}"), hint)
@@ -203,6 +203,33 @@ impl<'a> Syncer<'a> {
         Ok(())
     }
 
+    /// Beside another run, a file may be replaced only under the harness's own lock, which shows that
+    /// no box has the conversation open. Appending to a log takes nothing away from one that has.
+    fn close_in_box(&self, key: &str, files: &[Staged<'_>]) -> Result<Option<std::fs::File>> {
+        let tree = &self.boxed.tree;
+        let path =
+            self.harness.manifest.conversation.lock.as_ref().and_then(|lock| lock.path_of(key));
+        let lock = path.filter(|_| Unit::is_conversation(key)).map(|path| {
+            tree.make_dir(split(&path).0, &mut Unsynced::default())?;
+            tree.open_with(&path, cap_std::fs::OpenOptions::new().write(true).create(true))
+        });
+        let lock = lock.transpose()?;
+        let has_log = |file: &Staged<'_>| {
+            !tree.metadata(&database::log_of(&file.path)).is_ok_and(|log| log.is_none())
+        };
+        let is_safe = match &lock {
+            Some(lock) => {
+                fs2::FileExt::try_lock_exclusive(lock).is_ok() && !files.iter().any(has_log)
+            }
+            None => files.iter().all(|file| file.replaces.is_none() || file.is_appended()),
+        };
+        ensure!(
+            is_safe,
+            "another run in this workspace may have it open; end that run before you continue it"
+        );
+        Ok(lock)
+    }
+
     fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) {
         self.report
             .warnings
@@ -225,10 +252,10 @@ impl<'a> Syncer<'a> {
         if comparison.box_has_news() {
             return Ok(Step::Wait);
         }
-        if !self.alone && !in_box.files.is_empty() {
-            let is_behind = comparison.has(&[Verdict::ChangedOnHost]) && Unit::is_conversation(key);
-            ensure!(!is_behind, "another run in this workspace may have it open");
-            return Ok(Step::Nothing);
+        if !self.alone {
+            comparison.differences.retain(|(_, verdict)| {
+                *verdict == Verdict::ChangedOnHost || in_box.files.is_empty()
+            });
         }
         let mut files = Vec::new();
         for path in comparison.paths(&[Verdict::ChangedOnHost, Verdict::DeletedInBox]) {
@@ -243,11 +270,17 @@ impl<'a> Syncer<'a> {
                 &mut Unsynced::default(),
             )?);
         }
+        let lock = if self.alone || in_box.files.is_empty() {
+            None
+        } else {
+            self.close_in_box(key, &files)?
+        };
         let mut leaving: Vec<_> =
             comparison.paths(&[Verdict::DeletedOnHost]).map(str::to_owned).collect();
         comparison.entries.retain(|path, _| !leaving.contains(path));
         // Its directories go too, unless they hold something that was never published.
-        if on_host.files.is_empty()
+        if self.alone
+            && on_host.files.is_empty()
             && on_host.refused.is_empty()
             && in_box.refused.is_empty()
             && in_box.special.is_empty()
@@ -260,7 +293,7 @@ impl<'a> Syncer<'a> {
                 key: key.to_owned(),
                 entries: comparison.entries,
                 files,
-                _lock: None,
+                _lock: lock,
             },
             leaving,
         })

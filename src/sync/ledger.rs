@@ -62,7 +62,7 @@ pub enum HoldKind {
     Conflict,
     OpenOnHost,
     Damaged,
-    /// Another workspace's, a link, or past a limit: nothing makes agbox publish it.
+    /// Another workspace's, corrupt, a link, or past a limit: nothing makes agbox publish it.
     Refused,
     /// An error that may pass, such as a full disk.
     Failed,

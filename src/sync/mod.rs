@@ -9,6 +9,7 @@ mod compare;
 mod hold;
 pub mod kept;
 mod ledger;
+mod mend;
 mod merge;
 mod ownership;
 mod publish;
@@ -30,7 +31,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use ledger::{Arrival, Held, HoldKind, Ledger};
 pub use replace::restore;
-pub use unclassified::Classes;
+pub use unclassified::{Classes, unknown_paths};
 
 use self::ledger::{Change, MergeState};
 use self::side::{Direction, Side};

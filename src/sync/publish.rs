@@ -10,10 +10,11 @@ use super::batch::{StagedUnit, UNITS_PER_BATCH};
 use super::compare::{Comparer, Comparison, Verdict, View, is_as_recorded, is_log};
 use super::hold::{HeldFiles, Refusal};
 use super::ledger::HoldKind;
+use super::mend::reclaim;
 use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
 use super::transfer::Staged;
-use crate::files::{Unsynced, found};
+use crate::files::Unsynced;
 use crate::manifest::PartKind;
 use crate::store::database::{InUse, open_immutable};
 use crate::store::{Catalog, Claim, Item, Listing, Unit, UnitFiles, Walker, walk_all};
@@ -29,10 +30,15 @@ impl<'a> Syncer<'a> {
     pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
         self.host.clear_staging(self.parts());
         if self.alone {
-            self.mend_directories();
+            self.mend_store();
             self.put_back_held()?;
         }
         let mut changed = self.changed_in_box()?;
+        for Changed { unit, files, .. } in changed.iter_mut().filter(|_| self.alone) {
+            if unit.items.iter().filter(|item| reclaim(&self.boxed.tree, &item.path)).count() > 0 {
+                *files = Walker::new(&self.boxed.tree, self.parts()).files(unit);
+            }
+        }
         // Side files and plans first, so that no transcript arrives before what it refers to.
         changed.sort_by_key(|changed| Unit::is_conversation(&changed.key));
         for batch in changed.chunks(UNITS_PER_BATCH) {
@@ -41,25 +47,6 @@ impl<'a> Syncer<'a> {
         }
         self.unnamed_parts.take();
         Ok(())
-    }
-
-    /// Whatever the harness wrote through a link is somewhere else in the box home, and stays there.
-    fn mend_directories(&mut self) {
-        let tops: BTreeSet<_> = self
-            .parts()
-            .iter()
-            .filter(|part| self.is_copied(part))
-            .map(|part| part.path.top())
-            .collect();
-        for top in tops {
-            let tree = &self.boxed.tree;
-            if found(tree.dir(top)).is_err() && tree.make_dir(top, &mut Unsynced::default()).is_ok()
-            {
-                self.report.faults.push(format!(
-                    "the box's {top} was not a directory, so nothing in it is saved"
-                ));
-            }
-        }
     }
 
     fn changed_in_box(&mut self) -> Result<Vec<Changed>> {
@@ -149,7 +136,9 @@ impl<'a> Syncer<'a> {
         let Changed { key, unit, files } = changed;
         let parts = self.parts();
         for path in &files.special {
-            self.warn_once(format!("{path} is a link or a special file, so it stays in the box"));
+            self.warn_once(format!(
+                "{path} is a link, a special file or not named in UTF-8, so it stays in the box"
+            ));
         }
         let lost_main = unit.items.iter().find(|item| !item.regular && parts[item.part].main);
         let lost_main = lost_main.map(|item| format!("{} is a link or a special file", item.path));
@@ -228,16 +217,17 @@ impl<'a> Syncer<'a> {
         }
 
         let claim = self.vet_owner(key, &files, &host_unit)?;
-        if !forced {
-            ensure!(
-                !is_conflict,
-                Refusal::new(HoldKind::Conflict, "it changed both on the host and in the box")
-            );
-            match self.vet_content(&files, claim.as_ref(), &host_unit) {
-                Err(_) if !self.alone => bail!(InUse),
-                verdict => verdict?,
-            }
-        }
+        let verdict = self.vet_integrity(&files).and_then(|()| match forced {
+            true => Ok(()),
+            false if is_conflict => bail!(Refusal::new(
+                HoldKind::Conflict,
+                "it changed both on the host and in the box"
+            )),
+            false => self.vet_content(&files, claim.as_ref(), &host_unit),
+        });
+        // Beside another run, what looks damaged may only be half written.
+        ensure!(verdict.is_ok() || self.alone || is_conflict, InUse);
+        verdict?;
         let is_new = Unit::is_conversation(key)
             && host_unit.main(parts).is_none()
             && !self.ledger.lent.contains_key(key);

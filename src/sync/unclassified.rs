@@ -6,11 +6,31 @@ use cap_std::fs::Dir;
 
 use crate::files::entries;
 use crate::manifest::Harness;
+use crate::plan::lists::LISTS;
 use crate::state::BoxHome;
 use crate::store::database::with_sidecars;
 
 const MAX_NAMED: usize = 50;
 const MAX_DEPTH: usize = 40;
+
+/// What may be history or work that the user will look for: anything unclassed in the store, and
+/// whatever was made in the home under a name that is not hidden, such as a worktree beside the
+/// workspace.
+pub fn unknown_paths(home: &BoxHome, harness: &Harness) -> Vec<Utf8PathBuf> {
+    let mut classes = Classes::all(harness);
+    let mut paths = classes.outside(home, harness.store());
+    let user_home = &harness.roots.home;
+    LISTS
+        .disposable
+        .iter()
+        .map(String::as_str)
+        .chain([".*"])
+        .for_each(|glob| classes.add_glob(user_home, glob));
+    classes.add_path(harness.store());
+    classes.add_path(&home.identity.workspace.logical);
+    paths.extend(classes.outside(home, user_home));
+    paths
+}
 
 /// Paths and globs that need no mention. A class covers everything below it.
 #[derive(Default)]

@@ -104,7 +104,21 @@ impl Syncer<'_> {
         refuse(format!("{} is filed under another workspace", file.path))
     }
 
-    /// Holds what is broken, or would take something away from the host's version.
+    /// No choice of the user's puts a database on the host that its harness cannot open.
+    pub(super) fn vet_integrity(&self, files: &[Staged<'_>]) -> Result<()> {
+        for file in files.iter().filter(|file| file.part.kind == PartKind::Sqlite) {
+            if let Err(error) = database::check_integrity(&file.copy) {
+                return refuse(format!(
+                    "{} fails its integrity check: {}",
+                    file.path,
+                    one_line(&error)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds what would take something away from the host's version.
     pub(super) fn vet_content(
         &self,
         files: &[Staged<'_>],
@@ -113,15 +127,6 @@ impl Syncer<'_> {
     ) -> Result<()> {
         let damaged = |reason: String| bail!(Refusal::new(HoldKind::Damaged, reason));
         for file in files {
-            if file.part.kind == PartKind::Sqlite
-                && let Err(error) = database::check_integrity(&file.copy)
-            {
-                return damaged(format!(
-                    "{} fails its integrity check: {}",
-                    file.path,
-                    one_line(&error)
-                ));
-            }
             if file.part.append_only && file.replaces.is_some() && !file.extends {
                 return damaged(format!(
                     "{} was rewritten, and the harness only appends to it",

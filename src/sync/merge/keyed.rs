@@ -60,14 +60,15 @@ impl Job<'_> {
                 }
             }
             let crossing = on_host.map(|record| wants.crossing(&record.names)).transpose()?;
-            let may_alter = self.syncer.alone || (in_box.is_none() && self.merge.table.is_none());
+            // A harness replaces a map whole, as agbox does, but keeps its database open.
+            let may_write = self.syncer.alone || self.merge.table.is_none();
             match crossing.unwrap_or(Crossing::Never) {
                 Crossing::Now | Crossing::Later if is_equal => {}
                 Crossing::Never if in_box.is_none() => {
                     pass.records.extend(base.map(|_| (name, None)))
                 }
-                Crossing::Now if may_alter => moves.to_box.push(key),
-                Crossing::Never if may_alter => moves.out_of_box.push(key),
+                Crossing::Now if may_write => moves.to_box.push(key),
+                Crossing::Never if self.syncer.alone => moves.out_of_box.push(key),
                 _ => pass.unfinished = true,
             }
         }

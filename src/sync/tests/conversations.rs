@@ -311,6 +311,53 @@ fn a_harness_that_was_killed_at_birth_leaves_nothing_to_publish() {
 }
 
 #[test]
+fn beside_another_run_a_conversation_that_is_closed_catches_up() {
+    let world = running();
+    let launch_beside = || world.with(false, |syncer| syncer.bring_in(&[])).warnings.len();
+    world.host.say("a", "two");
+    write(&world.host.at("latest.json"), json!({ &world.shop: "a" }).to_string());
+    assert_eq!((launch_beside(), world.boxed.turns("a").len()), (0, 2));
+
+    world.host.say("a", "three");
+    world.host.start_in("b", &world.shop, "one");
+    write(&world.host.at("latest.json"), json!({ &world.shop: "b" }).to_string() + "\n");
+    let lock = std::fs::File::open(world.boxed.at("open/a.lock")).unwrap();
+    lock.lock().unwrap();
+    assert_eq!((launch_beside(), world.boxed.turns("a").len()), (1, 2));
+    assert!(world.boxed.read("latest.json").contains("\"b\""));
+}
+
+#[test]
+fn a_corrupt_database_is_not_published_even_on_request() {
+    let world = running();
+    write(&world.boxed.at("chats/a.db"), "garbage");
+    world.teardown();
+    world.prefer_box("a");
+    assert_eq!((world.held(), world.host.turns("a").len()), (held("a", HoldKind::Refused), 1));
+}
+
+#[test]
+fn permissions_that_a_box_took_from_itself_are_given_back() {
+    for path in ["", "notes", "notes/a", "chats/a.db", "prompts.jsonl"] {
+        let world = running();
+        world.boxed.say("a", "two");
+        world.boxed.type_prompt(&world.shop, "typed");
+        std::fs::set_permissions(world.boxed.at(path), PermissionsExt::from_mode(0o000)).unwrap();
+        world.teardown();
+        assert_eq!(
+            world.boxed.at(path).metadata().unwrap().permissions().mode() & 0o600,
+            0o600,
+            "{path}"
+        );
+        assert!(
+            world.held().is_empty()
+                && world.host.read("notes/a/log.jsonl").contains("two")
+                && world.host.mentions("typed")
+        );
+    }
+}
+
+#[test]
 fn a_copy_that_a_power_cut_emptied_is_made_again() {
     let world = running();
     for path in ["chats/a.db", "notes/a/log.jsonl"] {
