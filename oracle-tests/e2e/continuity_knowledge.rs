@@ -58,7 +58,7 @@ fn sync_shows_the_change_and_asks(world: &World) {
         let mut terminal = Terminal::start(sync());
         terminal.expect("Write 1 knowledge item?");
         world.sh(&format!("[ {answer} = n ] || echo Unseen >> {ARCHITECTURE}"));
-        terminal.submit(answer, None);
+        terminal.submit(answer, || false);
         terminal.exits(status);
     }
     assert_ne!(items_with(world, "Planted"), "");

@@ -103,7 +103,7 @@ fn conversations_of_claude_omp_and_codex_are_listed_shown_found_and_resumed(worl
             let mut terminal = Terminal::start(resume.passing(&["--", "TurnThree"]));
             terminal.expect(REPLY);
             eventually(|| "the resumed turn".to_owned(), || has_resumed().then_some(()));
-            terminal.submit("/quit", None);
+            terminal.submit("/quit", || false);
             terminal.exits(0);
         } else {
             resume.passing(&["--", "-p", "TurnThree"]).succeeds();
@@ -294,12 +294,12 @@ fn resume_offers_a_choice_on_a_terminal(world: &World) {
     world.boxed("resume").exits(125).says("agbox history");
     let mut interrupted = Terminal::start(world.boxed("resume"));
     interrupted.expect("zebra");
-    interrupted.submit("\x03", None);
+    interrupted.submit("\x03", || false);
     interrupted.expect("\x1b[?25h");
     interrupted.exits(130);
     let mut terminal = Terminal::start(world.boxed("resume").passing(&["--", "-p", "again"]));
     terminal.expect("zebra");
-    terminal.submit("z", None);
+    terminal.submit("z", || false);
     terminal.expect("Earlier you said: zebra");
     terminal.exits(0);
     assert_eq!(world.prompts_of(&older), ["zebra", "again"]);
