@@ -62,6 +62,13 @@ pub fn children(dir: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
 /// An exclusive lock, which lasts until it is dropped or the process dies.
 pub struct Lock(std::fs::File);
 
+impl Lock {
+    /// `None` when someone else has the file locked.
+    pub fn try_take(file: std::fs::File) -> Option<Self> {
+        fs2::FileExt::try_lock_exclusive(&file).ok().map(|()| Self(file))
+    }
+}
+
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a forked child still has the descriptor.

@@ -1,8 +1,6 @@
 //! Lands staged units in either direction, with the ledger written so that a crash at any step is
 //! never mistaken for a conflict or a deletion.
 
-use std::fs::File;
-
 use anyhow::Result;
 use cap_std::fs::MetadataExt;
 use rayon::prelude::*;
@@ -22,7 +20,7 @@ pub struct StagedUnit<'a> {
     /// The ledger's entries for the files that stay as they are.
     pub entries: Entries,
     pub files: Vec<Staged<'a>>,
-    pub _lock: Option<File>,
+    pub _lock: Option<crate::state::Lock>,
 }
 
 fn entry(file: &Staged<'_>, direction: Direction) -> Entry {

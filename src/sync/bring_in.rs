@@ -15,6 +15,7 @@ use super::side::Direction;
 use super::transfer::Staged;
 use crate::error::{one_line, refusal};
 use crate::files::{Unsynced, entries, split};
+use crate::state::Lock;
 use crate::store::{Listing, Unit, UnitFiles, Walker, database, walk_all};
 
 /// A first copy of this many bytes is long enough for a progress bar.
@@ -205,7 +206,7 @@ impl<'a> Syncer<'a> {
 
     /// Beside another run, a file may be replaced only under the harness's own lock, which shows that
     /// no box has the conversation open. Appending to a log takes nothing away from one that has.
-    fn close_in_box(&self, key: &str, files: &[Staged<'_>]) -> Result<Option<std::fs::File>> {
+    fn close_in_box(&self, key: &str, files: &[Staged<'_>]) -> Result<Option<Lock>> {
         let tree = &self.boxed.tree;
         let path =
             self.harness.manifest.conversation.lock.as_ref().and_then(|lock| lock.path_of(key));
@@ -213,21 +214,19 @@ impl<'a> Syncer<'a> {
             tree.make_dir(split(&path).0, &mut Unsynced::default())?;
             tree.open_with(&path, cap_std::fs::OpenOptions::new().write(true).create(true))
         });
-        let lock = lock.transpose()?;
+        let lock = lock.transpose()?.map(Lock::try_take);
         let has_log = |file: &Staged<'_>| {
             !tree.metadata(&database::log_of(&file.path)).is_ok_and(|log| log.is_none())
         };
         let is_safe = match &lock {
-            Some(lock) => {
-                fs2::FileExt::try_lock_exclusive(lock).is_ok() && !files.iter().any(has_log)
-            }
+            Some(lock) => lock.is_some() && !files.iter().any(has_log),
             None => files.iter().all(|file| file.replaces.is_none() || file.is_appended()),
         };
         ensure!(
             is_safe,
             "another run in this workspace may have it open; end that run before you continue it"
         );
-        Ok(lock)
+        Ok(lock.flatten())
     }
 
     fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) {

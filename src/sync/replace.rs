@@ -1,7 +1,5 @@
 //! What must be true before a host file is changed: nobody has it open, and its old version is kept.
 
-use std::fs::File;
-
 use anyhow::{Result, anyhow, bail};
 use camino::Utf8Path;
 
@@ -12,19 +10,20 @@ use super::side::Side;
 use super::transfer::{Overtaken, Staged, land, stamp};
 use crate::files::{Tree, Unsynced, found};
 use crate::manifest::{Harness, PartKind};
+use crate::state::Lock;
 use crate::store::database;
 
 pub enum Presence {
     Open,
     /// With the harness's lock, if there is one, which keeps the conversation closed while held.
-    Closed(Option<File>),
+    Closed(Option<Lock>),
 }
 
 pub fn presence(harness: &Harness, tree: &Tree, id: &str) -> Presence {
     let path = harness.manifest.conversation.lock.as_ref().and_then(|lock| lock.path_of(id));
-    match path.and_then(|path| tree.open(&path).ok()) {
-        Some(file) if fs2::FileExt::try_lock_exclusive(&file).is_err() => Presence::Open,
-        lock => Presence::Closed(lock),
+    match path.and_then(|path| tree.open(&path).ok()).map(Lock::try_take) {
+        Some(None) => Presence::Open,
+        lock => Presence::Closed(lock.flatten()),
     }
 }
 
@@ -38,7 +37,7 @@ pub fn make_way(
     files: &mut [Staged<'_>],
     mut precious: bool,
     unsynced: &mut Unsynced,
-) -> Result<Option<File>> {
+) -> Result<Option<Lock>> {
     let open = || anyhow!(Refusal::new(HoldKind::OpenOnHost, "it is open on the host"));
     let Presence::Closed(lock) = presence(harness, &host.tree, key) else { return Err(open()) };
     for file in files.iter_mut().filter(|file| file.replaces.is_some()) {

@@ -1,6 +1,5 @@
 //! The lock that the harness itself takes on the host before it writes a shared file.
 
-use std::fs::File;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ const POLL: Duration = Duration::from_millis(10);
 const EXTRA_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum Guard {
-    Flock { _file: File },
+    Flock { _lock: crate::state::Lock },
     Directory(Utf8PathBuf),
 }
 
@@ -51,9 +50,7 @@ impl Job<'_> {
             let mut unsynced = Unsynced::default();
             let file = file.open_to_append(&mut unsynced)?;
             unsynced.sync()?;
-            return Ok(fs2::FileExt::try_lock_exclusive(&file)
-                .ok()
-                .map(|()| Guard::Flock { _file: file }));
+            return Ok(crate::state::Lock::try_take(file).map(|_lock| Guard::Flock { _lock }));
         }
         create_private_dir(&file.tree.path(""))?;
         let path = file.path();
