@@ -38,33 +38,44 @@ pub enum Kind {
 }
 
 pub struct Harness<'a> {
-    world: &'a World,
+    pub world: &'a World,
     kind: Kind,
     pub name: &'static str,
     bin: String,
     pub mock: Mock,
+    /// The name or address by which the harness knows the mock.
+    host: &'static str,
 }
 
 impl<'a> Harness<'a> {
     pub fn set_up(world: &'a World, kind: Kind) -> Option<Self> {
-        Self::set_up_with(world, kind, Mock::start().unwrap())
+        Self::set_up_with(world, kind, Mock::start().unwrap(), "localhost")
     }
 
     /// Configures the harness on the host as its user would, to talk to `mock`.
-    fn set_up_with(world: &'a World, kind: Kind, mock: Mock) -> Option<Self> {
-        let (url, workspace) = (mock.url(), world.workspace.as_str());
+    pub fn set_up_with(
+        world: &'a World,
+        kind: Kind,
+        mock: Mock,
+        host: &'static str,
+    ) -> Option<Self> {
+        let (url, workspace) = (format!("http://{host}:{}", mock.port()), world.workspace.as_str());
         let name = match kind {
             Kind::Claude => {
+                let trusted = json!({"hasTrustDialogAccepted": true});
                 let state = json!({
                     "hasCompletedOnboarding": true,
-                    "projects": {workspace: {"hasTrustDialogAccepted": true}},
+                    "projects": {workspace: trusted, world.home.join("blog"): trusted},
+                    "customApiKeyResponses": {"approved": [&KEY[KEY.len() - 20..]]},
                 });
                 world.write(".claude.json", &state.to_string());
                 "claude"
             }
             Kind::Omp => {
-                let model =
-                    json!({"id": "m", "name": "m", "contextWindow": 200_000, "maxTokens": 4096});
+                let model = json!({
+                    "id": "m", "name": "m", "input": ["text", "image"],
+                    "contextWindow": 200_000, "maxTokens": 4096,
+                });
                 let api = "anthropic-messages";
                 let provider =
                     json!({"baseUrl": url, "apiKey": KEY, "api": api, "models": [model]});
@@ -88,15 +99,19 @@ impl<'a> Harness<'a> {
             }
         };
         let bin = real_harness(&format!("{name}/node_modules/.bin"))?;
-        Some(Self { world, kind, name, bin, mock })
+        Some(Self { world, kind, name, bin, mock, host })
+    }
+
+    fn address(&self) -> String {
+        format!("{}:{}", self.host, self.mock.port())
     }
 
     pub fn with_variables(&self, command: Cmd) -> Cmd {
         let command = command.first_on_path(&self.bin);
         match self.kind {
             Kind::Claude => command
-                .env("ANTHROPIC_BASE_URL", self.mock.url())
-                .env("ANTHROPIC_AUTH_TOKEN", KEY)
+                .env("ANTHROPIC_BASE_URL", format!("http://{}", self.address()))
+                .env("ANTHROPIC_API_KEY", KEY)
                 .env("DISABLE_AUTOUPDATER", 1)
                 .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1)
                 .env("CLAUDE_CODE_TMPDIR", self.world.root.join("tmp")),
@@ -110,7 +125,7 @@ impl<'a> Harness<'a> {
     }
 
     pub fn in_box(&self, arguments: &[&str]) -> Cmd {
-        let allow = format!("localhost:{}", self.mock.port());
+        let allow = self.address();
         let options = [self.name, "--allow", &allow, "--env", "OMP_SKIP_SETUP=1"];
         self.with_variables(self.world.run(arguments).with(&options))
     }
@@ -127,7 +142,7 @@ impl<'a> Harness<'a> {
     }
 
     /// One turn through the terminal interface.
-    fn type_prompt(&self, command: Cmd, prompt: &str) {
+    pub fn type_prompt(&self, command: Cmd, prompt: &str) {
         let (ready, quit) = match self.kind {
             Kind::Claude => ("shift+tab", "/exit"),
             Kind::Omp => ("Welcome", "/exit"),

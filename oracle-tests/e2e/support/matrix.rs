@@ -91,6 +91,10 @@ macro_rules! cases {
         cases!(@offline $test podman_root Podman);
         cases!(@native_offline $test);
     };
+    (@docker_and_native_offline $test:ident) => {
+        cases!(@offline $test docker_root Docker);
+        cases!(@native_offline $test);
+    };
     (@containers $test:ident) => {
         cases!(@one $test docker_user Docker Ordinary Default);
         cases!(@one $test podman_user Podman Ordinary Default);
