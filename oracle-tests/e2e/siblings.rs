@@ -144,13 +144,14 @@ impl<'a> Harness<'a> {
     /// One turn through the terminal interface.
     pub fn type_prompt(&self, command: Cmd, prompt: &str) {
         let (ready, quit) = match self.kind {
-            Kind::Claude => ("shift+tab", "/exit"),
+            Kind::Claude => ("❯", "/exit"),
             Kind::Omp => ("Welcome", "/exit"),
             Kind::Codex => ("anything", "/quit"),
         };
         let mut terminal = Terminal::start(command);
         terminal.expect(ready);
-        terminal.submit(prompt, || self.mock.saw_together(&[prompt]));
+        let earlier = self.mock.requests().len();
+        terminal.submit(prompt, || self.mock.requests().len() > earlier);
         terminal.expect(REPLY);
         terminal.submit(quit, || false);
         terminal.exits(0);

@@ -8,13 +8,14 @@ use std::time::Duration;
 use camino::Utf8Path;
 
 use crate::siblings::{Harness, Kind};
-use crate::support::{Terminal, World, as_root, eventually};
+use crate::support::{World, as_root};
 
 cases!(native_offline:
     pasted_text_travels_with_its_prompt,
     an_image_travels_with_its_transcript,
     the_memory_of_claude_follows_the_repository,
     codex_lists_and_resumes_a_thread_of_the_box_without_its_permissions,
+    claude_resumes_a_conversation_of_the_box_without_its_permissions,
     variables_move_each_store,
     each_harness_reaches_its_model_through_the_proxy,
 );
@@ -95,16 +96,22 @@ fn codex_lists_and_resumes_a_thread_of_the_box_without_its_permissions(world: &W
     let permissions: String = database.query_row(query, [], |row| row.get(0)).unwrap();
     assert_eq!(permissions, r#"on-request{"type":"read-only"}"#);
 
-    let mut terminal = Terminal::start(codex.on_host(&["resume", "--last"]));
-    terminal.expect("InBox");
-    terminal.submit("OnHost", Some("Working"));
-    let has_resumed = || codex.mock.saw_together(&["InBox", "OnHost"]).then_some(());
-    eventually(|| "the second turn".to_owned(), has_resumed);
-    terminal.submit("/quit", None);
-    terminal.exits(0);
-    let turns = world.sh("grep -rh turn_context $(grep -rl InBox ~/.codex/sessions)");
+    codex.type_prompt(codex.on_host(&["resume", "--last"]), "OnHost");
+    assert!(codex.mock.saw_together(&["InBox", "OnHost"]));
+    let turns = world.sh("grep -rhi turn_context $(grep -rl InBox ~/.codex/sessions)");
     let is_unbound = |turn: &str| turn.contains("danger-full-access");
     assert_eq!(turns.lines().map(is_unbound).collect::<Vec<_>>(), [true, false], "{turns}");
+}
+
+fn claude_resumes_a_conversation_of_the_box_without_its_permissions(world: &World) {
+    let Some(claude) = Harness::set_up(world, Kind::Claude) else { return };
+    claude.type_prompt(claude.in_box(&["--permission-mode", "acceptEdits"]), "InBox");
+    claude.type_prompt(claude.on_host(&["-c"]), "OnHost");
+    assert!(claude.mock.saw_together(&["InBox", "OnHost"]));
+    let prompts = world
+        .sh(r#"grep -h '"type":"user"' ~/.claude/projects/*/*.jsonl | grep -E 'InBox|OnHost'"#);
+    let accepts = prompts.lines().map(|line| line.to_lowercase().contains("acceptedits"));
+    assert_eq!(accepts.collect::<Vec<_>>(), [true, false], "{prompts}");
 }
 
 fn variables_move_each_store(world: &World) {

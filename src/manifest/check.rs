@@ -53,7 +53,7 @@ fn part_fault(manifest: &Manifest, part: &Part) -> Option<String> {
         "has a slug, so [conversation] needs `slug`"
     } else if part.reference.is_some() != part.path.has_key() {
         "needs both {key} and `reference`, or neither"
-    } else if part.append_only && part.kind != PartKind::Jsonl {
+    } else if (part.append_only || !part.grants.is_empty()) && part.kind != PartKind::Jsonl {
         "is marked as a log, so it needs `kind = \"jsonl\"`"
     } else {
         return None;

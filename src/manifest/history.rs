@@ -40,6 +40,9 @@ pub struct Part {
     pub exclude: Vec<String>,
     /// The text that stands before this file's `{key}` in the transcripts and logs that use it.
     pub reference: Option<String>,
+    /// Fields, each with the values that mark a line from which the harness restores permissions.
+    #[serde(default)]
+    pub grants: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

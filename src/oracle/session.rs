@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use super::mock::{Mock, REPLY};
 use super::process::{Output, Process};
 use super::stage::{Seat, Stage};
 use super::verdict::{Doubt, Judged};
@@ -33,6 +34,8 @@ pub fn prompt(word: &str) -> String {
 pub struct Session<'a> {
     pub stage: &'a Stage,
     pub signals: &'a Signals,
+    /// `None` in a live trial.
+    pub mock: Option<&'a Mock>,
 }
 
 impl Session<'_> {
@@ -82,8 +85,12 @@ impl Session<'_> {
         if !(0..TYPING_TRIES).any(&mut type_prompt) {
             return Err(self.stalled(&mut process, "did not take the prompt", "ready"));
         }
-        let reply = if self.stage.live { SUM } else { super::mock::REPLY };
-        if !self.submit(&mut process, |screen| screen.shows(reply)) {
+        // A list of earlier conversations can show the same reply, as a title.
+        let is_answered = |screen: &Output| match self.mock {
+            Some(mock) => mock.saw_together(&[word]) && screen.shows(REPLY),
+            None => screen.shows(SUM),
+        };
+        if !self.submit(&mut process, is_answered) {
             return Err(self.stalled(&mut process, "showed no reply", "ready"));
         }
         rest(&mut process);

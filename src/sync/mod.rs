@@ -6,6 +6,7 @@
 mod batch;
 mod bring_in;
 mod compare;
+mod grants;
 mod hold;
 pub mod kept;
 mod ledger;

@@ -174,6 +174,7 @@ impl<'a> Syncer<'a> {
         if !in_box.files.is_empty() && !on_host.files.is_empty() {
             self.vet_name(key, &host_unit)?;
         }
+        self.disarm_grants(in_box)?;
         let mut comparison = self.compare(key, &on_host, in_box)?;
         if let Some((path, cause)) = on_host.refused.first() {
             bail!("cannot read the host's {path}: {cause}");

@@ -121,7 +121,7 @@ impl Trial<'_> {
                 format!("a fresh box began {new} and did not resume {id}"),
             ));
         }
-        match self.mock {
+        match self.session.mock {
             Some(mock) if mock.saw_together(&[word, &second]) => {}
             Some(mock) if mock.saw_together(&[&second]) => {
                 return Err(Doubt::fail(

@@ -18,15 +18,13 @@ pub struct Trial<'a> {
     stage: &'a Stage,
     manifest: &'a Manifest,
     session: Session<'a>,
-    /// `None` in a live trial.
-    mock: Option<&'a Mock>,
     ui: Ui,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(stage: &'a Stage, mock: Option<&'a Mock>, signals: &'a Signals, ui: Ui) -> Self {
-        let session = Session { stage, signals };
-        Self { stage, manifest: &stage.harness.manifest, session, mock, ui }
+        let session = Session { stage, signals, mock };
+        Self { stage, manifest: &stage.harness.manifest, session, ui }
     }
 
     /// The harness's version, and the checks.

@@ -91,7 +91,14 @@ impl Job<'_> {
             _ => None,
         };
         if refusal.is_some() {
-            pass.left_out = refusal;
+            // A harness indexes all that a `shared` box shows it, and that is nobody's loss.
+            let is_rebuilt = match id.filter(|_| syncer.is_shared() && !self.merge.prompts) {
+                Some(id) => syncer.standing(id)? == Standing::Foreign,
+                None => false,
+            };
+            if !is_rebuilt {
+                pass.left_out = refusal;
+            }
             return Ok(Crossing::Never);
         }
         let Some(id) = id else { return Ok(Crossing::Now) };

@@ -123,6 +123,27 @@ fn a_version_with_more_rows_is_kept_for_good_and_one_that_grew_is_not() {
 }
 
 #[test]
+fn a_grant_made_in_the_box_arrives_disarmed_and_the_hosts_own_stays() {
+    let world = World::new();
+    let slug = world.shop.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let path = format!("logs/{slug}/t.jsonl");
+    let grant =
+        |name: &str| format!(" {{\"text\":\"allow\",\"about\":{{\"type\":\"{name}\"}}}}\r\n");
+    let mut expected = format!("{}\n{}", json!({ "dir": world.shop }), grant("allow"));
+    world.host.append(&path, &expected);
+    for (written, arrives) in [("allow", "ALLOW"), (r"\u0061llow", r"\U0061LLOW"), ("say", "say")] {
+        world.launch();
+        world.boxed.append(&path, &grant(written));
+        let time = |store: &Store| store.at(&path).metadata().unwrap().modified().unwrap();
+        let written_at = time(&world.boxed);
+        world.teardown();
+        expected.push_str(&grant(arrives));
+        assert_eq!([world.host.read(&path), world.boxed.read(&path)], [expected.as_str(); 2]);
+        assert_eq!((world.held(), time(&world.host)), (vec![], written_at));
+    }
+}
+
+#[test]
 fn an_append_only_transcript_grows_in_place_and_is_held_when_rewritten() {
     let world = World::new();
     let slug = |dir: &str| dir.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
