@@ -1,5 +1,6 @@
 //! The last steps inside a new native box that need privilege, and then giving all of it up.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::os::fd::AsRawFd;
@@ -9,11 +10,14 @@ use camino::Utf8PathBuf;
 use nix::libc;
 use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
+use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::CapabilitySet;
 
 use crate::engine::etc::Etc;
+
+/// Where the box's root is until it becomes the root.
+pub const NEW_ROOT: &str = "/box";
 
 /// Root owns these, and needs no capability to change the host's kernel settings or device modes.
 const OWNED_BY_ROOT: [&str; 7] =
@@ -22,8 +26,8 @@ const OWNED_BY_ROOT: [&str; 7] =
 pub struct Lockdown {
     pub own_network: bool,
     pub etc: Etc,
-    /// File systems to make read-only once `etc` is written.
-    pub in_memory: Vec<&'static str>,
+    /// Links in `/`, from name to target.
+    pub links: BTreeMap<String, Utf8PathBuf>,
     /// Files to make read-only where they are.
     pub sealed_files: Vec<Utf8PathBuf>,
     pub is_root: bool,
@@ -40,13 +44,18 @@ impl Lockdown {
     }
 
     fn become_init(&self) -> Result<Infallible> {
+        enter_new_root().context("cannot enter the box's root")?;
         if self.own_network {
             raise_loopback().context("cannot bring up the loopback interface")?;
             // Lets `--allow localhost:80` listen. If it fails, so does that listener, and it says so.
             let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
         }
         self.etc.write("/etc".into())?;
-        self.in_memory.iter().copied().try_for_each(make_read_only)?;
+        for (name, target) in &self.links {
+            std::os::unix::fs::symlink(target, name)
+                .with_context(|| format!("cannot link /{name}"))?;
+        }
+        make_read_only("/")?;
         for file in self.sealed_files.iter().map(|file| file.as_str()) {
             rustix::mount::mount_bind(file, file)
                 .with_context(|| format!("cannot mount {file}"))?;
@@ -67,6 +76,14 @@ impl Lockdown {
         let init = init.collect::<Result<Vec<_>, _>>()?;
         nix::unistd::execve::<_, CString>(&init[0], &init, &[]).context("cannot start the init")
     }
+}
+
+fn enter_new_root() -> rustix::io::Result<()> {
+    rustix::process::chdir(NEW_ROOT)?;
+    // This leaves the old root on top of the new one, from where it is taken off.
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    rustix::process::chdir("/")
 }
 
 fn make_read_only(path: &str) -> Result<()> {

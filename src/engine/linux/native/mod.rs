@@ -12,7 +12,7 @@ use hakoniwa::{Container, MountOptions, Namespace};
 use rustix::fs::StatVfsMountFlags;
 use tokio::sync::oneshot;
 
-use self::lockdown::Lockdown;
+use self::lockdown::{Lockdown, NEW_ROOT};
 use super::control::{Channel, Doorway};
 use crate::engine::etc::Etc;
 use crate::engine::layout::Layout;
@@ -100,25 +100,27 @@ fn command(
 ) -> Result<hakoniwa::Command> {
     let root = spec.scratch.join("root");
     fs::create_dir(&root).with_context(|| format!("cannot create {root}"))?;
-    for (name, target) in &layout.links {
-        std::os::unix::fs::symlink(target, root.join(name))?;
-    }
 
-    let mut container = Container::new();
-    container.rootdir(&root).uidmap(spec.user.uid).gidmap(spec.user.gid).devfsmount("/dev");
+    // hakoniwa's root is a directory on disk, where each mount point would cost time twice over.
+    // So the box is put together in memory below it.
+    let place = |target: &str| {
+        let (top, rest) = target[1..].split_once('/').unwrap_or((&target[1..], ""));
+        let top = layout.links.get(top).map_or(top, |real| real.as_str());
+        format!("{NEW_ROOT}/{top}/{rest}").trim_end_matches('/').to_owned()
+    };
+    let mut container = Container::empty();
+    container.unshare(Namespace::User).unshare(Namespace::Mount).unshare(Namespace::Pid);
+    container.rootdir(&root).uidmap(spec.user.uid).gidmap(spec.user.gid);
+    let plain = MountOptions::NOSUID | MountOptions::NODEV;
+    container.mount("tmpfs", NEW_ROOT, "tmpfs", plain, Some("mode=755".to_owned()));
+    container.procfsmount(&place("/proc")).devfsmount(&place("/dev"));
     container.unshare(Namespace::Ipc).unshare(Namespace::Uts).unshare(Namespace::Cgroup);
     let own_network = spec.network.mode != NetworkMode::Host;
     if own_network {
         container.unshare(Namespace::Network);
     }
     for dir in &layout.temporary {
-        container.tmpfsmount(dir);
-    }
-    // The root is a directory on disk, where every file and mount point costs time twice over.
-    let in_memory: Vec<_> = ["/etc", "/sys"].into_iter().filter(|dir| !layout.has(dir)).collect();
-    for dir in &in_memory {
-        let options = MountOptions::NOSUID | MountOptions::NODEV;
-        container.mount("tmpfs", dir, "tmpfs", options, Some("mode=755".to_owned()));
+        container.tmpfsmount(&place(dir));
     }
     let processors =
         Mount { source: PROCESSORS_DIR.into(), target: PROCESSORS_DIR.into(), writable: false };
@@ -132,12 +134,19 @@ fn command(
         } else {
             let options =
                 options(mount).with_context(|| format!("cannot mount {}", mount.source))?;
-            container.mount(mount.source.as_str(), mount.target.as_str(), "", options, None);
+            container.mount(
+                mount.source.as_str(),
+                &place(mount.target.as_str()),
+                "",
+                options,
+                None,
+            );
         }
     }
 
     let is_root = rustix::process::getuid().is_root();
-    let lockdown = Lockdown { own_network, etc, in_memory, sealed_files, is_root, init };
+    let links = layout.links.clone();
+    let lockdown = Lockdown { own_network, etc, links, sealed_files, is_root, init };
     // SAFETY: the closure runs in a fork of a threaded process. It makes system calls and allocates,
     // as hakoniwa does there, takes no other lock that agbox's threads hold, and ends in `exec`.
     Ok(unsafe { container.command_from_closure(move || lockdown.finish()) })
