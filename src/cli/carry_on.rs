@@ -22,6 +22,8 @@ use crate::run::settle::abandoned_boxes;
 use crate::ui::Ui;
 
 const CHOICES_SHOWN: usize = 15;
+/// What a shell reports after Ctrl-C.
+const CANCELLED: u8 = 130;
 
 /// Runs a box with its knowledge items, and afterwards puts away a hand-off that it used.
 pub fn launch(mut request: Request, take_over: bool, env: &Environment, ui: Ui) -> Result<u8> {
@@ -98,7 +100,7 @@ impl Resume {
             Some(id) => (id, harness),
             None => match choose(harness, env, ui)? {
                 Some(chosen) => (chosen.id, Some(chosen.harness)),
-                None => return Ok(1),
+                None => return Ok(CANCELLED),
             },
         };
         let (request, there) = {
@@ -158,5 +160,11 @@ fn choose(harness: Option<String>, env: &Environment, ui: Ui) -> Result<Option<O
     let choice = picker.default(0).highlight_matches(false).interact_opt();
     Term::stderr().show_cursor()?;
     interrupt.thread_unblock()?;
-    Ok(choice?.map(|at| found.conversations.swap_remove(at)))
+    match choice {
+        // Where the signal is ignored, as it is in a script's background job.
+        Err(dialoguer::Error::IO(error)) if error.kind() == std::io::ErrorKind::Interrupted => {
+            Ok(None)
+        }
+        choice => Ok(choice?.map(|at| found.conversations.swap_remove(at))),
+    }
 }
