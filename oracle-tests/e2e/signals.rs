@@ -32,7 +32,12 @@ fn assert_arrived(world: &World, prompts: &[&str]) {
 
 fn a_signal_reaches_the_harness_and_history_arrives(world: &World) {
     for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM] {
-        let run = endless(world, signal.as_str()).spawn().once_it_prints("waiting");
+        // As in a script's background job, which starts with SIGINT ignored.
+        let in_background = ["sh", "-c", "trap '' INT; exec \"$@\"", "sh"];
+        let run = endless(world, signal.as_str())
+            .prefixed(&in_background)
+            .spawn()
+            .once_it_prints("waiting");
         run.signal(signal);
         run.finish().exits(128 + signal as i32).says("verified");
     }

@@ -124,6 +124,11 @@ fn run_in_foreground(command: &mut Command, terminal: Option<OwnedFd>) {
         if let Some(terminal) = &terminal {
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
         }
+        // A script's background job ignores these, and a native box would inherit that.
+        for signal in [Signal::SIGINT, Signal::SIGQUIT] {
+            // SAFETY: the default action runs no handler.
+            unsafe { nix::sys::signal::signal(signal, nix::sys::signal::SigHandler::SigDfl) }?;
+        }
         Ok(SigSet::empty().thread_set_mask()?)
     };
     // SAFETY: the init has one thread, and the closure makes only system calls.
