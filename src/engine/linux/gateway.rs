@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::proxy::{self, Proxy};
+use super::proxy::Proxy;
+use super::relay::relay;
 use crate::engine::{Network, NetworkMode};
 use crate::environment::Environment;
 use crate::error::Hint;
@@ -135,5 +136,5 @@ async fn connect_in_box(requests: mpsc::Sender<SocketRequest>, port: u16) -> Opt
 
 async fn join(client: TcpStream, server: TcpStream, _slot: OwnedSemaphorePermit) {
     let _ = server.set_nodelay(true);
-    proxy::relay(client, server).await;
+    relay(client.into(), server.into()).await;
 }

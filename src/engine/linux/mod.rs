@@ -13,6 +13,7 @@ mod mounts;
 mod native;
 mod program;
 mod proxy;
+mod relay;
 mod session;
 mod streams;
 

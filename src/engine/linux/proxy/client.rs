@@ -3,8 +3,7 @@
 use std::io::{stdin, stdout};
 use std::net::{Ipv4Addr, Shutdown};
 
-use anyhow::{Result, anyhow, bail};
-use hyper_util::rt::TokioIo;
+use anyhow::{Result, bail};
 use tokio::net::TcpStream;
 
 use super::upstream;
@@ -20,10 +19,8 @@ pub fn main(arguments: &[String]) -> Result<()> {
     let (server, greeting) = crate::engine::runtime()?.block_on(async {
         let proxy = TcpStream::connect((Ipv4Addr::LOCALHOST, proxy_port.parse()?)).await?;
         proxy.set_nodelay(true)?;
-        let tunnel = upstream::tunnel(proxy, &authority, None).await?.into_inner();
-        let parts =
-            tunnel.downcast::<TokioIo<TcpStream>>().map_err(|_| anyhow!("not a TCP tunnel"))?;
-        anyhow::Ok((parts.io.into_inner().into_std()?, parts.read_buf))
+        let tunnel = upstream::tunnel(proxy, &authority, None).await?;
+        anyhow::Ok((tunnel.stream.into_std()?, tunnel.read_ahead))
     })?;
     let sending = server.try_clone()?;
     std::thread::spawn(move || {

@@ -10,16 +10,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderMap, PROXY_AUTHORIZATION};
+use hyper::upgrade::Upgraded;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use indexmap::IndexSet;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -27,6 +27,7 @@ use tokio::time::timeout;
 pub use self::client::main as connect_main;
 use self::policy::{Destination, Policy, Refusal};
 use self::upstream::{Upstream, Upstreams};
+use super::relay::{Connection, relay};
 use crate::engine::HostRule;
 use crate::engine::host_rule::Host;
 use crate::environment::Environment;
@@ -39,7 +40,6 @@ const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
 /// Behind another proxy, this machine may be unable to resolve outside names at all.
 const OPTIONAL_LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_REFUSALS_KEPT: usize = 100;
-const RELAY_BUFFER_BYTES: usize = 1 << 16;
 /// Headers that concern one connection, and not the request.
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
@@ -131,16 +131,16 @@ impl Proxy {
     ) -> Result<Reply, Failure> {
         let (stream, upstream) = self.connect(destination, true).await?;
         let server = match upstream {
-            None => tokio_util::either::Either::Left(stream),
+            None => stream.into(),
             Some(upstream) => {
                 let authority = destination.to_string();
                 let tunnel = upstream::tunnel(stream, &authority, upstream.authorization());
-                tokio_util::either::Either::Right(timeout(CONNECT_PATIENCE, tunnel).await??)
+                timeout(CONNECT_PATIENCE, tunnel).await??
             }
         };
         tokio::spawn(async move {
-            if let Ok(client) = hyper::upgrade::on(request).await {
-                relay(TokioIo::new(client), server).await;
+            if let Ok(Ok(client)) = hyper::upgrade::on(request).await.map(unwrap_tunnel) {
+                relay(client, server).await;
             }
             drop(slot);
         });
@@ -257,17 +257,11 @@ async fn dial(addresses: &[IpAddr], port: u16) -> Result<TcpStream> {
     Ok(futures_util::future::select_ok(attempts).await?.0)
 }
 
-pub async fn relay(
-    mut one: impl AsyncRead + AsyncWrite + Unpin,
-    mut other: impl AsyncRead + AsyncWrite + Unpin,
-) {
-    let _ = tokio::io::copy_bidirectional_with_sizes(
-        &mut one,
-        &mut other,
-        RELAY_BUFFER_BYTES / 4,
-        RELAY_BUFFER_BYTES,
-    )
-    .await;
+/// Takes a connection back from hyper.
+fn unwrap_tunnel(upgraded: Upgraded) -> Result<Connection> {
+    let parts = upgraded.downcast::<TokioIo<TcpStream>>();
+    let parts = parts.map_err(|_| anyhow!("the tunnel is not a TCP connection"))?;
+    Ok(Connection { stream: parts.io.into_inner(), read_ahead: parts.read_buf })
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {

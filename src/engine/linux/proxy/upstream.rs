@@ -4,7 +4,6 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::upgrade::Upgraded;
 use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
@@ -12,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio_socks::tcp::Socks5Stream;
 
 use super::policy::Destination;
+use crate::engine::linux::relay::Connection;
 use crate::environment::Environment;
 use crate::error::refusal;
 
@@ -90,7 +90,7 @@ pub async fn tunnel(
     stream: TcpStream,
     authority: &str,
     authorization: Option<HeaderValue>,
-) -> Result<TokioIo<Upgraded>> {
+) -> Result<Connection> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
@@ -100,7 +100,7 @@ pub async fn tunnel(
     let response = sender.send_request(request).await?;
     let status = response.status();
     if status.is_success() {
-        return Ok(TokioIo::new(hyper::upgrade::on(response).await?));
+        return super::unwrap_tunnel(hyper::upgrade::on(response).await?);
     }
     ensure!(response.headers().contains_key(super::OWN_REPLY), "the proxy answered {status}");
     let complaint = Limited::new(response.into_body(), MAX_COMPLAINT_BYTES).collect().await;

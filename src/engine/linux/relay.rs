@@ -1,0 +1,121 @@
+//! Joins two TCP connections. The kernel moves their bytes, without a copy through agbox.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+
+use bytes::Bytes;
+use rustix::pipe::{SpliceFlags, splice};
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+
+/// Also the most that is kept in memory for a reader that has stalled.
+const CHUNK_BYTES: usize = 256 << 10;
+
+thread_local! {
+    /// A splice needs a pipe. All connections share one, which is empty whenever it is here.
+    static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
+}
+
+pub struct Connection {
+    pub stream: TcpStream,
+    /// What was read from it along with an HTTP head.
+    pub read_ahead: Bytes,
+}
+
+impl From<TcpStream> for Connection {
+    fn from(stream: TcpStream) -> Self {
+        Self { stream, read_ahead: Bytes::new() }
+    }
+}
+
+/// Returns when both have ended, or either has failed.
+pub async fn relay(mut one: Connection, mut other: Connection) {
+    let (from_one, to_one) = one.stream.split();
+    let (from_other, to_other) = other.stream.split();
+    let _ = tokio::try_join!(
+        pump(one.read_ahead, from_one.as_ref(), to_other),
+        pump(other.read_ahead, from_other.as_ref(), to_one),
+    );
+}
+
+async fn pump(
+    mut unsent: Bytes,
+    from: &TcpStream,
+    mut to: tokio::net::tcp::WriteHalf<'_>,
+) -> io::Result<()> {
+    loop {
+        to.write_all(&std::mem::take(&mut unsent)).await?;
+        to.writable().await?;
+        match from.async_io(Interest::READABLE, || pass_chunk(from, to.as_ref())).await? {
+            Some(rest) => unsent = rest,
+            None => return to.shutdown().await,
+        }
+    }
+}
+
+/// Returns the part that `to` had no room for, or `None` once `from` has ended.
+fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Bytes>> {
+    let (mut outlet, inlet) = PIPE.take().map_or_else(io::pipe, Ok)?;
+    let taken = splice(from, None, &inlet, None, CHUNK_BYTES, SpliceFlags::NONBLOCK);
+    let length = taken.unwrap_or(0);
+    let send = || Ok(splice(&outlet, None, to, None, length, SpliceFlags::NONBLOCK)?);
+    // After a failure the pipe is dropped, so that its bytes reach no other connection.
+    let sent = match to.try_io(Interest::WRITABLE, send) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+        sent => sent?,
+    };
+    let mut rest = vec![0; length - sent];
+    outlet.read_exact(&mut rest)?;
+    PIPE.set(Some((outlet, inlet)));
+    Ok((taken? > 0).then(|| rest.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn pair() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    async fn relayed(read_ahead: &'static [u8]) -> (TcpStream, TcpStream) {
+        let ((client, stream), (other, server)) = (pair().await, pair().await);
+        tokio::spawn(relay(Connection { stream, read_ahead: read_ahead.into() }, other.into()));
+        (client, server)
+    }
+
+    #[tokio::test]
+    async fn a_stalled_or_broken_connection_neither_delays_nor_taints_another() {
+        let flood = |mut stream: TcpStream| async move {
+            while stream.write_all(&[b'!'; 1 << 16]).await.is_ok() {}
+        };
+        let ((_stalled, first), (broken, second)) = (relayed(b"").await, relayed(b"").await);
+        tokio::spawn(flood(first));
+        tokio::spawn(flood(second));
+        broken.readable().await.unwrap();
+        drop(broken);
+
+        let (mut client, mut server) = relayed(b"early ").await;
+        let mut sent = vec![0; 16 << 20];
+        fastrand::Rng::with_seed(1).fill(&mut sent);
+        let send = async {
+            client.write_all(&sent).await.unwrap();
+            client.shutdown().await.unwrap();
+        };
+        let mut received = Vec::new();
+        tokio::join!(send, server.read_to_end(&mut received)).1.unwrap();
+        assert!(received == [b"early ", &sent[..]].concat());
+
+        // One direction has ended, and the other still works.
+        server.write_all(b"reply").await.unwrap();
+        drop(server);
+        let mut reply = String::new();
+        client.read_to_string(&mut reply).await.unwrap();
+        assert_eq!(reply, "reply");
+    }
+}
