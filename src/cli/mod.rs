@@ -35,6 +35,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a harness in a box around this workspace, and save its history to the host
     Run(run::Run),

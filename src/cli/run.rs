@@ -12,7 +12,6 @@ use crate::run::image::{self, Base};
 use crate::run::{CANNOT_LAUNCH, Outcome, Request};
 use crate::ui::Ui;
 
-/// What `run` and `shell` have in common.
 #[derive(clap::Args)]
 pub struct BoxOptions {
     /// antigravity (or agy), claude, omp, codex, or one of your own [default: antigravity]

@@ -27,6 +27,10 @@ impl Entries {
         Ok(self.0.fd()?)
     }
 
+    pub fn revision(&self) -> io::Result<Revision> {
+        Sight(self.0.stat()?).revision().ok_or(io::ErrorKind::NotADirectory.into())
+    }
+
     fn describe(&self, entry: &rustix::fs::DirEntry) -> io::Result<(String, FileType)> {
         let Ok(name) = entry.file_name().to_str() else {
             return Ok((entry.file_name().to_string_lossy().into_owned(), FileType::Unknown));
@@ -50,18 +54,49 @@ impl Iterator for Entries {
     }
 }
 
-/// The stamp of the regular file that is one `name` below `parent`, if there is one.
+/// Which directory this is, and when its names last changed. No program can set that time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revision {
+    pub inode: u64,
+    /// Nanoseconds since 1970.
+    pub changed: i64,
+}
+
+/// What a name stands for, itself not followed.
+pub struct Sight(Stat);
+
 #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+impl Sight {
+    /// Links on the way are followed, so look at each directory before what is in it.
+    pub fn below(parent: impl AsFd, path: &str) -> io::Result<Self> {
+        Ok(Self(rustix::fs::statat(parent, path, AtFlags::SYMLINK_NOFOLLOW)?))
+    }
+
+    /// For a regular file.
+    pub fn stamp(self) -> Option<Stamp> {
+        let Self(stat) = self;
+        let stamp =
+            Stamp::new(stat.st_size as u64, stat.st_mtime as i64, stat.st_mtime_nsec as i64);
+        FileType::from_raw_mode(stat.st_mode).is_file().then_some(stamp)
+    }
+
+    /// For a directory.
+    pub fn revision(self) -> Option<Revision> {
+        let Self(stat) = self;
+        let changed = Stamp::new(0, stat.st_ctime as i64, stat.st_ctime_nsec as i64).modified;
+        FileType::from_raw_mode(stat.st_mode)
+            .is_dir()
+            .then_some(Revision { inode: stat.st_ino as u64, changed })
+    }
+}
+
+/// The stamp of the regular file that is one `name` below `parent`, if there is one.
 pub fn stamp_in(parent: impl AsFd, name: &str) -> io::Result<Option<Stamp>> {
-    let file = found(stat(parent, name))?;
-    let file = file.filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-    Ok(file.map(|stat| {
-        Stamp::new(stat.st_size as u64, stat.st_mtime as i64, stat.st_mtime_nsec as i64)
-    }))
+    Ok(found(stat(parent, name))?.and_then(|stat| Sight(stat).stamp()))
 }
 
 fn stat(parent: impl AsFd, name: &str) -> io::Result<Stat> {
-    Ok(rustix::fs::statat(parent, one_name(name)?, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(Sight::below(parent, one_name(name)?)?.0)
 }
 
 /// A longer path could pass through a link, or leave the tree.

@@ -9,7 +9,7 @@ mod text;
 mod tree;
 
 pub use content::{Digest, Stamp, copy, digest};
-pub use directory::{Entries, entries, stamp_in};
+pub use directory::{Entries, Revision, Sight, entries, stamp_in};
 pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
 pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines};
 pub use parallel::{beside, start_workers};

@@ -103,7 +103,7 @@ impl Archive {
 impl Store {
     fn open(harness: Harness, env: &Environment, ui: Ui) -> Result<Self> {
         let state = State::new(env).store_dir(&harness);
-        let catalog = Catalog::open_mains(&harness, &state, ui)?;
+        let catalog = Catalog::open(&harness, &state, |part| part.main, ui)?;
         let log = harness.manifest.transcript.title_log.as_ref();
         let titles = log.map(|log| title::from_log(&catalog.tree, log)).unwrap_or_default();
         Ok(Self { harness, catalog, state, titles })

@@ -1,7 +1,6 @@
 //! Finds manifests: the built-in ones, and the user's, which replace or add to them.
 
 use std::collections::BTreeMap;
-use std::sync::{Once, OnceLock};
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
@@ -13,9 +12,14 @@ use crate::files::{parse_toml, read_text};
 
 include!(concat!(env!("OUT_DIR"), "/built_in_manifests.rs"));
 
+struct BuiltIn {
+    name: &'static str,
+    text: &'static str,
+    json: &'static str,
+}
+
 enum Origin {
-    /// An index into `BUILT_IN`.
-    BuiltIn(usize),
+    BuiltIn(&'static BuiltIn),
     File(Utf8PathBuf),
 }
 
@@ -27,13 +31,8 @@ pub struct Library {
 
 impl Library {
     pub fn open(env: &Environment) -> Result<Self> {
-        // Most commands come to need them all, and the first one first.
-        static HEAD_START: Once = Once::new();
-        HEAD_START.call_once(|| {
-            rayon::spawn(|| (0..BUILT_IN.len()).rev().for_each(|index| drop(built_in(index))))
-        });
-        let names = BUILT_IN.iter().map(|(name, _)| name.to_string());
-        let mut origins: BTreeMap<_, _> = names.zip((0..).map(Origin::BuiltIn)).collect();
+        let built_in = BUILT_IN.iter().map(|one| (one.name.to_owned(), Origin::BuiltIn(one)));
+        let mut origins: BTreeMap<_, _> = built_in.collect();
         let user_dir = env.config_dir().join("manifests");
         if user_dir.exists() {
             for entry in
@@ -90,21 +89,18 @@ impl Library {
     fn load(&self, name: &str) -> Result<Manifest> {
         match &self.origins[name] {
             Origin::File(path) => Manifest::read(path),
-            Origin::BuiltIn(index) => built_in(*index),
+            Origin::BuiltIn(built_in) => built_in.load(),
         }
     }
 }
 
-/// Parsed once, however often a command asks.
-fn built_in(index: usize) -> Result<Manifest> {
-    static PARSED: [OnceLock<Option<Manifest>>; BUILT_IN.len()] =
-        [const { OnceLock::new() }; BUILT_IN.len()];
-    let parse = || {
-        let (name, text) = BUILT_IN[index];
-        let file = format!("manifests/{name}.toml");
-        Manifest::parse(name, Source { file, text: text.to_owned(), built_in: true })
-    };
-    PARSED[index].get_or_init(|| parse().ok()).clone().map_or_else(parse, Ok)
+impl BuiltIn {
+    /// A test has checked it, and that its JSON says what its text does.
+    fn load(&self) -> Result<Manifest> {
+        let file = format!("manifests/{}.toml", self.name);
+        let source = Source { file, text: self.text.to_owned(), built_in: true };
+        Ok(Manifest { name: self.name.to_owned(), source, ..serde_json::from_str(self.json)? })
+    }
 }
 
 impl Manifest {
@@ -119,5 +115,19 @@ impl Manifest {
             check::check(&manifest).map(|()| manifest)
         });
         checked.hint("correct the manifest; `agbox manifest check` tests it")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_manifest_is_sound_and_is_its_text() {
+        for built_in in BUILT_IN {
+            let loaded = built_in.load().unwrap();
+            let parsed = Manifest::parse(built_in.name, loaded.source.clone()).unwrap();
+            assert_eq!(format!("{loaded:?}"), format!("{parsed:?}"));
+        }
     }
 }

@@ -111,19 +111,19 @@ fn tokenize(name: &str) -> Result<Vec<Token>, String> {
 
 impl Token {
     fn accepts(&self, text: &str) -> bool {
-        let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        // No early exit: ids are random, so each branch on one of their bytes is a wrong guess.
+        let all = |fits: fn(u8) -> bool| text.bytes().fold(true, |all, byte| all & fits(byte));
+        let is_word = |byte: u8| byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_');
         match self {
             Self::Literal(literal) => text == literal,
             Self::Star => true,
-            Self::Id => text.bytes().all(is_word) && text.starts_with(|first| first != '-'),
-            Self::Key => !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+            Self::Id => all(is_word) && text.starts_with(|first| first != '-'),
+            Self::Key => !text.is_empty() && all(|byte| byte.is_ascii_alphanumeric()),
             Self::Slug | Self::Repository => !text.is_empty(),
             Self::Uuid => {
-                let fits = |(index, byte): (usize, u8)| match index {
-                    8 | 13 | 18 | 23 => byte == b'-',
-                    _ => byte.is_ascii_hexdigit(),
-                };
-                text.len() == UUID_LENGTH && text.bytes().enumerate().all(fits)
+                text.len() == UUID_LENGTH
+                    && all(|byte| byte.is_ascii_hexdigit() | (byte == b'-'))
+                    && memchr::memchr_iter(b'-', text.as_bytes()).eq([8, 13, 18, 23])
             }
         }
     }
@@ -135,6 +135,10 @@ fn match_tokens<'a>(tokens: &[Token], name: &'a str, found: &mut Captures<'a>) -
         (Token::Literal(literal), _) => literal.len()..=literal.len(),
         (Token::Uuid, _) => UUID_LENGTH..=UUID_LENGTH,
         (_, []) => name.len()..=name.len(),
+        (_, [Token::Literal(ending)]) => {
+            let length = name.len().saturating_sub(ending.len());
+            length..=length
+        }
         _ => 0..=name.len(),
     };
     for (head, tail) in lengths.rev().filter_map(|length| name.split_at_checked(length)) {
@@ -184,10 +188,14 @@ impl Pattern {
         Some(found)
     }
 
-    /// The path of conversation `id`, when the id is all that varies.
+    /// Whether a conversation's id is all that varies.
+    pub fn follows_from_id(&self) -> bool {
+        self.tokens().all(|token| matches!(token, Token::Literal(_) | Token::Id | Token::Uuid))
+    }
+
+    /// The path of conversation `id`, when it [follows](Self::follows_from_id).
     pub fn path_of(&self, id: &str) -> Option<String> {
-        let fixed = |token: &Token| matches!(token, Token::Literal(_) | Token::Id | Token::Uuid);
-        self.tokens().all(fixed).then(|| super::fill(&self.text, &[("id", id), ("uuid", id)]))
+        self.follows_from_id().then(|| super::fill(&self.text, &[("id", id), ("uuid", id)]))
     }
 
     /// Whether `text` has the shape of this pattern's conversation ids.

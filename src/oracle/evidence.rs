@@ -33,7 +33,7 @@ impl Stage {
     /// Read afresh each time, with no memory of owners.
     pub fn catalog(&self) -> Result<Catalog> {
         crate::state::remove_all(&self.work_dir())?;
-        Catalog::open(&self.harness, &self.work_dir(), Ui::default())
+        Catalog::open(&self.harness, &self.work_dir(), |_| true, Ui::default())
     }
 
     /// The host's conversations that no other started.

@@ -24,7 +24,8 @@ pub enum HistoryMode {
     Shared,
 }
 
-/// One layer of settings. The flags of `run` and `shell` are the config file's keys.
+// One layer of settings. The flags of `run` and `shell` are the config file's keys. A doc comment
+// here would become the help of each command that has them.
 #[derive(Clone, Debug, Default, Deserialize, clap::Args)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {

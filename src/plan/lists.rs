@@ -6,7 +6,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
 pub static LISTS: LazyLock<Lists> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/box.toml")).expect("data/box.toml is sound")
+    serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/box.json")))
+        .expect("data/box.toml is sound")
 });
 
 #[derive(Deserialize)]

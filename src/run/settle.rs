@@ -83,7 +83,10 @@ pub fn at_rest<T>(
     home.create()?;
     let alone = stop_orphans(home, None, ui)?;
     let harness = home.harness(env)?;
-    work(&mut Syncer::open(home, &harness, alone, ui)?, &harness)
+    let mut syncer = Syncer::open(home, &harness, alone, ui)?;
+    // `gc` drops a box home on the strength of this, so every directory is listed.
+    syncer.ledger.shapes = Default::default();
+    work(&mut syncer, &harness)
 }
 
 /// Finishes what a killed agbox left in any box home but `own`. Nothing there can fail this run.

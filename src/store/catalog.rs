@@ -46,27 +46,14 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// `state` is agbox's own directory for this store.
-    pub fn open(harness: &Harness, state: &Utf8Path, ui: Ui) -> Result<Self> {
-        let (catalog, remembered) = Self::read(harness, state, |_| true, ui)?;
-        if remembered > 2 * catalog.listing.units.len() + 1_000 {
-            catalog.forget_the_deleted();
-        }
-        Ok(catalog)
-    }
-
-    /// Lists only the main files, which is quicker and tells as much of each conversation's owner.
-    pub fn open_mains(harness: &Harness, state: &Utf8Path, ui: Ui) -> Result<Self> {
-        Ok(Self::read(harness, state, |part| part.main, ui)?.0)
-    }
-
-    /// Also returns how many owners were remembered.
-    fn read(
+    /// Lists the mounts that `wanted` accepts, the main ones among them. `state` is agbox's own
+    /// directory for this store.
+    pub fn open(
         harness: &Harness,
         state: &Utf8Path,
         wanted: fn(&Part) -> bool,
         ui: Ui,
-    ) -> Result<(Self, usize)> {
+    ) -> Result<Self> {
         let tree = Tree::user_store(harness.store());
         let (listing, memories) = rayon::join(
             || Listing::read(&tree, &harness.manifest.parts, wanted),
@@ -77,7 +64,10 @@ impl Catalog {
         let remembered = memories.len();
         catalog.adopt(harness, memories);
         catalog.learn(harness, ui);
-        Ok((catalog, remembered))
+        if remembered > 2 * catalog.listing.units.len() + 1_000 {
+            catalog.forget_the_deleted();
+        }
+        Ok(catalog)
     }
 
     pub fn owner(&self, id: &str) -> Option<&Owner> {
@@ -95,14 +85,10 @@ impl Catalog {
         self.units().filter_map(|(id, unit, owner)| Some((id.as_str(), unit, owner?)))
     }
 
-    /// Records which box made a conversation that names no workspace itself.
-    pub fn remember_maker(
-        state: &Utf8Path,
-        id: &str,
-        workspace: &Utf8Path,
-        parent: Option<String>,
-    ) {
-        remember(state, &[Memory(id.to_owned(), Some(workspace.to_owned()), parent, None)]);
+    /// Records the owner of a conversation that agbox has just put in the store.
+    pub fn remember(state: &Utf8Path, id: &str, workspace: Utf8PathBuf, parent: Option<String>) {
+        let parent = parent.filter(|parent| parent != id);
+        remember(state, &[Memory(id.to_owned(), Some(workspace), parent, None)]);
     }
 
     fn adopt(&mut self, harness: &Harness, memories: Vec<Memory>) {

@@ -132,16 +132,14 @@ fn defended(mut connection: Connection) -> Result<Connection> {
     Ok(connection)
 }
 
-pub fn check_integrity(path: &Utf8Path) -> Result<()> {
-    // SQLite reads an empty file as a sound database with no tables.
-    ensure!(path.metadata()?.len() > 0, "it is empty");
-    check_connection(&open_immutable(path)?)
-}
-
-pub fn check_connection(connection: &Connection) -> Result<()> {
+pub fn check_integrity(connection: &Connection) -> Result<()> {
     let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
     Ok(())
+}
+
+pub fn is_blank(connection: &Connection) -> bool {
+    connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0)) == Ok(0)
 }
 
 /// Runs `read` on the complete content of a database. `work` is a private directory, used for a

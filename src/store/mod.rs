@@ -6,9 +6,11 @@ pub mod fields;
 mod listing;
 mod owner;
 pub mod records;
+mod shape;
 mod walk;
 
 pub use catalog::{Catalog, Owner};
 pub use listing::{Item, Listing, STAGING_PREFIX, Unit};
-pub use owner::{Claim, read_claim};
-pub use walk::{FileEntry, MAX_FILE_BYTES, UnitFiles, Walker, walk_all};
+pub use owner::{Claim, claim_in_database, read_claim};
+pub use shape::Shape;
+pub use walk::{FileEntry, MAX_FILE_BYTES, UnitFiles, Walker};

@@ -45,10 +45,10 @@ pub fn read_claim(
         PartKind::Sqlite => {
             // The row is written once, so the log matters only while the row is still in it.
             let quick = database::open_immutable(&tree.path(path));
-            match quick.and_then(|connection| from_database(harness, &connection)) {
+            match quick.and_then(|connection| claim_in_database(harness, &connection)) {
                 Ok(claim) if claim.workspace.is_some() => Ok(claim),
                 quick if !database::has_log(tree, path)? => quick,
-                _ => database::read(tree, path, work, |copy| from_database(harness, copy)),
+                _ => database::read(tree, path, work, |copy| claim_in_database(harness, copy)),
             }
         }
         PartKind::File | PartKind::Directory => Ok(Claim::default()),
@@ -67,7 +67,7 @@ fn from_lines(harness: &Harness, reader: impl Read) -> Result<Claim> {
     Ok(Claim::default())
 }
 
-fn from_database(harness: &Harness, connection: &Connection) -> Result<Claim> {
+pub fn claim_in_database(harness: &Harness, connection: &Connection) -> Result<Claim> {
     let Some(query) = &harness.manifest.conversation.query else { return Ok(Claim::default()) };
     let claim = connection.query_row(query, [], |row| {
         let value = row.get_ref(0)?.as_bytes().unwrap_or_default();

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 use cap_std::fs::Dir;
-use rayon::prelude::*;
+use rustix::io::Errno;
 
 use super::{Item, Unit, database};
-use crate::files::{Entries, Stamp, Tree, found, split, stamp_in};
+use crate::files::{Entries, Revision, Sight, Stamp, Tree, found, split, stamp_in};
 use crate::manifest::{Part, PartKind};
 
 pub const MAX_FILE_BYTES: u64 = 8 << 30;
@@ -15,8 +15,6 @@ const MAX_PART_BYTES: u64 = 16 << 30;
 const MAX_PART_ENTRIES: usize = 50_000;
 const MAX_DEPTH: usize = 40;
 const MAX_OPEN_PARENTS: usize = 16;
-/// Fewer are not worth opening their parents again.
-const UNITS_PER_THREAD: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileEntry {
@@ -28,6 +26,8 @@ pub struct FileEntry {
 #[derive(Clone, Debug, Default)]
 pub struct UnitFiles {
     pub files: BTreeMap<String, FileEntry>,
+    /// Each as it was before it was listed, and after its parent.
+    pub dirs: Vec<(String, Revision)>,
     /// Links and special files, which never cross.
     pub special: Vec<String>,
     /// Files that the manifest excludes as code.
@@ -88,6 +88,32 @@ impl<'a> Walker<'a> {
         }
     }
 
+    pub(super) fn parts(&self) -> &'a [Part] {
+        self.parts
+    }
+
+    /// `path` is the item's own, or lies below it.
+    pub(super) fn revision_below(&mut self, item: &Item, path: &str) -> Option<Revision> {
+        self.look_below(item, path).ok()?.revision()
+    }
+
+    pub(super) fn stamp_below(&mut self, item: &Item, path: &str) -> Option<Stamp> {
+        if path == item.path {
+            self.stamp(item).ok()?
+        } else {
+            self.look_below(item, path).ok()?.stamp()
+        }
+    }
+
+    pub(super) fn is_absent(&mut self, item: &Item) -> bool {
+        found(self.look_below(item, &item.path)).is_ok_and(|sight| sight.is_none())
+    }
+
+    fn look_below(&mut self, item: &Item, path: &str) -> io::Result<Sight> {
+        let parent = split(&item.path).0;
+        Sight::below(self.parent(parent)?, &path[parent.len() + 1..])
+    }
+
     fn parent(&mut self, path: &str) -> io::Result<&Dir> {
         if let Some(at) = self.parents.iter().position(|(open, _)| open == path) {
             return Ok(&self.parents[at].1);
@@ -106,12 +132,21 @@ impl<'a> Walker<'a> {
             walk.out.special.push(item.path.clone());
         } else if part.kind == PartKind::Directory {
             let (parent, name) = split(&item.path);
-            walk.descend(Entries::of(self.parent(parent)?, name)?, &item.path, 1)?;
+            match Entries::of(self.parent(parent)?, name) {
+                // An item can be older than this look, or only presumed.
+                Err(error) if is_no_directory(&error) => walk.out.special.push(item.path.clone()),
+                entries => walk.descend(entries?, &item.path, 1)?,
+            }
         } else if let Some(stamp) = self.stamp(item)? {
             walk.add_file(item.path.clone(), stamp)?;
         }
         Ok(())
     }
+}
+
+/// Systems differ in what they say of a link.
+fn is_no_directory(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOTDIR | Errno::LOOP))
 }
 
 struct Walk<'a> {
@@ -124,6 +159,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn descend(&mut self, mut entries: Entries, at: &str, depth: usize) -> io::Result<()> {
+        self.out.dirs.push((at.to_owned(), entries.revision()?));
         while let Some(entry) = entries.next() {
             let (name, file_type) = entry?;
             self.entries += 1;
@@ -173,18 +209,4 @@ impl Walk<'_> {
         self.out.files.insert(path, FileEntry { stamp, part: self.item.part });
         Ok(())
     }
-}
-
-/// Walks many units side by side, and keeps what `pick` makes of each.
-pub fn walk_all<R: Send>(
-    tree: &Tree,
-    parts: &[Part],
-    units: &[(&String, &Unit)],
-    pick: impl Fn(&str, &Unit, UnitFiles) -> Option<R> + Sync,
-) -> Vec<R> {
-    let pick = |walker: &mut Walker<'_>, (key, unit): &(&String, &Unit)| {
-        pick(key, unit, walker.files(unit))
-    };
-    let units = units.par_iter().with_min_len(UNITS_PER_THREAD);
-    units.map_init(|| Walker::new(tree, parts), pick).flatten_iter().collect()
 }

@@ -9,14 +9,15 @@ use rayon::prelude::*;
 
 use super::Syncer;
 use super::batch::{StagedUnit, UNITS_PER_BATCH};
-use super::compare::{Verdict, is_as_recorded};
+use super::changes::Changed;
+use super::compare::Verdict;
 use super::ledger::{Change, Entries};
 use super::side::Direction;
 use super::transfer::Staged;
 use crate::error::{one_line, refusal};
 use crate::files::{Unsynced, entries, split};
 use crate::state::Lock;
-use crate::store::{Listing, Unit, UnitFiles, Walker, database, walk_all};
+use crate::store::{Listing, Unit, UnitFiles, Walker, database};
 
 /// A first copy of this many bytes is long enough for a progress bar.
 const MUCH_TO_COPY: u64 = 100 << 20;
@@ -49,47 +50,45 @@ impl<'a> Syncer<'a> {
         self.note_nested_repositories()?;
         let mut wanted = self.own_units()?;
         self.lend(asked, &mut wanted)?;
-        let catalog = self.catalog()?;
-        let units: Vec<_> =
-            wanted.iter().filter_map(|key| catalog.listing.units.get_key_value(key)).collect();
-        let mut changed = self.changed_on_host(&units);
+        let units = wanted.iter().map(|key| Ok((key, self.presumed_on_host(key)?)));
+        let units = units.collect::<Result<Vec<_>>>()?;
+        let units: Vec<_> = units.iter().map(|(key, unit)| (*key, unit)).collect();
+        let mut changed = self.changed(Direction::ToBox, &units);
         let is_unwanted = |key: &&String| !wanted.contains(*key) && !self.is_side_file(key);
-        let unwanted: Vec<_> = self.ledger.units.keys().filter(is_unwanted).cloned().collect();
         if self.alone {
-            changed.extend(unwanted.into_iter().map(|key| (key, UnitFiles::default())));
+            changed
+                .extend(self.ledger.units.keys().filter(is_unwanted).map(|key| Changed::gone(key)));
         }
         self.update_box(&changed)?;
         self.forget_returned_loans(&wanted)
     }
 
-    pub(super) fn changed_on_host(&self, units: &[(&String, &Unit)]) -> Vec<(String, UnitFiles)> {
-        let recorded = &self.ledger.units;
-        walk_all(&self.host.tree, self.parts(), units, |key, _, files| {
-            (!is_as_recorded(&files, recorded.get(key), |entry| entry.host))
-                .then(|| (key.to_owned(), files))
-        })
-    }
-
     /// The keys of the host's units that belong in this box.
     pub(super) fn own_units(&self) -> Result<BTreeSet<String>> {
         let catalog = self.catalog()?;
-        let mut verdicts = HashMap::<&str, bool>::default();
+        let mut verdicts = HashMap::<&str, (bool, bool)>::default();
         let mut own = BTreeSet::new();
+        let made_here =
+            |key: &str| self.ledger.units.contains_key(key) && !self.ledger.lent.contains_key(key);
         for (key, unit, owner) in catalog.units() {
-            let made_here =
-                || self.ledger.units.contains_key(key) && !self.ledger.lent.contains_key(key);
             let is_own = match owner.and_then(|owner| owner.workspace.as_deref()) {
                 Some(dir) => {
-                    *verdicts.entry(dir.as_str()).or_insert_with(|| self.is_own_directory(dir))
-                        || (made_here() && self.workspace().contains(dir))
+                    let verdict = verdicts.entry(dir.as_str());
+                    let (is_own, is_inside) = *verdict.or_insert_with(|| {
+                        (self.is_own_directory(dir), self.workspace().contains(dir))
+                    });
+                    is_own || (is_inside && made_here(key))
                 }
                 None if self.parts()[unit.items[0].part].path.has_repository() => {
                     self.is_own_repository_item(&unit.items[0])?
                 }
-                None => made_here() && !self.is_side_file(key),
+                None => made_here(key),
             };
             own.extend(is_own.then(|| key.clone()));
         }
+        let unlisted =
+            self.ledger.units.keys().filter(|key| !catalog.listing.units.contains_key(*key));
+        own.extend(unlisted.filter(|key| made_here(key) && !self.is_side_file(key)).cloned());
         Ok(own)
     }
 
@@ -130,8 +129,7 @@ impl<'a> Syncer<'a> {
 
     /// Takes out the lent conversations that have been published.
     pub(super) fn return_loans(&mut self) -> Result<()> {
-        let loans: Vec<_> =
-            self.ledger.lent.keys().map(|id| (id.clone(), UnitFiles::default())).collect();
+        let loans: Vec<_> = self.ledger.lent.keys().map(|id| Changed::gone(id)).collect();
         self.update_box(&loans)?;
         self.forget_returned_loans(&BTreeSet::new())
     }
@@ -160,25 +158,29 @@ impl<'a> Syncer<'a> {
     }
 
     /// Makes the box's copy of each unit match the given files of the host; none takes it out.
-    pub(super) fn update_box(&mut self, changed: &[(String, UnitFiles)]) -> Result<()> {
+    pub(super) fn update_box(&mut self, changed: &[Changed]) -> Result<()> {
         if changed.is_empty() {
             return Ok(());
         }
         let listing = Listing::read(&self.boxed.tree, self.parts(), |part| self.is_copied(part))?;
-        let size = |units: &[(String, UnitFiles)]| -> u64 {
-            units.iter().flat_map(|(_, unit)| unit.files.values()).map(|file| file.stamp.size).sum()
+        let size = |units: &[Changed]| -> u64 {
+            units
+                .iter()
+                .flat_map(|unit| unit.files.files.values())
+                .map(|file| file.stamp.size)
+                .sum()
         };
         let progress = self
             .ui
             .quiet(size(changed) < MUCH_TO_COPY)
             .progress("copying history in", size(changed));
         for batch in changed.chunks(UNITS_PER_BATCH) {
-            let stage = |(key, on_host): &(String, UnitFiles)| {
+            let stage = |Changed { key, files: on_host, .. }: &Changed| {
                 self.stage_for_box(key, on_host, listing.units.get(key))
             };
             let steps: Vec<_> = batch.par_iter().with_min_len(4).map(stage).collect();
             let mut staged = Vec::new();
-            for ((key, on_host), step) in batch.iter().zip(steps) {
+            for (Changed { key, files: on_host, .. }, step) in batch.iter().zip(steps) {
                 for (path, cause) in &on_host.refused {
                     self.warn_once(format!("{path} is not brought into the box: {cause}"));
                 }

@@ -59,16 +59,6 @@ pub struct Comparer<'a> {
     pub boxed: View<'a>,
 }
 
-/// Whether a side's files are exactly those of the ledger, judged by their stamps alone.
-pub fn is_as_recorded(
-    unit: &UnitFiles,
-    entries: Option<&Entries>,
-    stamp: impl Fn(&Entry) -> Stamp,
-) -> bool {
-    let recorded = entries.into_iter().flatten().map(|(path, entry)| (path, stamp(entry)));
-    unit.refused.is_empty() && unit.files.iter().map(|(path, file)| (path, file.stamp)).eq(recorded)
-}
-
 /// Logs grow at their end, so the longer of two that start alike has everything.
 pub fn is_log(part: &Part, path: &str) -> bool {
     part.kind == PartKind::Jsonl || path.ends_with(".jsonl")

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::side::Direction;
 use crate::files::{Digest, Stamp, found, json_lines, private_file, replace_file, write_step};
 use crate::state::{FORMAT, check_format};
+use crate::store::Shape;
 
 /// One file as it was when both sides had the same content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +98,8 @@ pub enum Change {
     Store(Option<Digest>),
     /// Replaces a unit's entries; none forgets the unit.
     Unit(String, Entries),
+    /// The directories that hold just a unit's entries, on the side that the direction leads from.
+    Shape(String, Direction, Shape),
     Notes(Vec<Note>),
     Merge(String, MergeState),
     /// Sets or clears entries of a map or table: the digest of a key, and that of its record.
@@ -119,6 +122,8 @@ pub enum Change {
 pub struct Ledger {
     pub store: Option<Digest>,
     pub units: BTreeMap<String, Entries>,
+    /// By [`Direction`]. Losing one only costs time.
+    pub shapes: [BTreeMap<String, Shape>; 2],
     pub notes: Vec<Note>,
     pub merges: BTreeMap<String, MergeState>,
     pub records: BTreeMap<String, BTreeMap<Digest, Digest>>,
@@ -213,7 +218,8 @@ impl Ledger {
     /// Writes what was recorded, and starts the file afresh once most of it is out of date.
     pub fn save(&mut self) -> Result<()> {
         self.write()?;
-        let live = self.units.len() + self.searched.len() + self.said.len();
+        let shapes: usize = self.shapes.iter().map(BTreeMap::len).sum();
+        let live = self.units.len() + shapes + self.searched.len() + self.said.len();
         if self.stored_lines > live + live / 4 + 300 {
             let mut bytes = Vec::new();
             self.stored_lines =
@@ -237,7 +243,11 @@ impl Ledger {
             Change::Format(_) => {}
             Change::Store(identity) => self.store = identity,
             Change::Unit(key, entries) => {
+                self.shapes.iter_mut().for_each(|shapes| drop(shapes.remove(&key)));
                 set(&mut self.units, key, (!entries.is_empty()).then_some(entries))
+            }
+            Change::Shape(key, direction, shape) => {
+                set(&mut self.shapes[direction as usize], key, Some(shape))
             }
             Change::Notes(notes) => self.notes = notes,
             Change::Merge(path, state) => set(&mut self.merges, path, Some(state)),
@@ -263,9 +273,14 @@ impl Ledger {
                 records.into_iter().map(|(key, record)| (key, Some(record))).collect(),
             )
         };
+        let shapes = |direction| {
+            let shapes = self.shapes[direction as usize].clone().into_iter();
+            shapes.map(move |(key, shape)| Change::Shape(key, direction, shape))
+        };
         [Change::Format(FORMAT), Change::Store(self.store), Change::Notes(self.notes.clone())]
             .into_iter()
             .chain(self.units.clone().into_iter().map(|(key, entries)| Change::Unit(key, entries)))
+            .chain([Direction::ToHost, Direction::ToBox].into_iter().flat_map(shapes))
             .chain(self.merges.clone().into_iter().map(|(path, state)| Change::Merge(path, state)))
             .chain(self.records.clone().into_iter().map(records))
             .chain(self.held.clone().into_iter().map(|(key, held)| Change::Held(key, Some(held))))

@@ -5,6 +5,7 @@
 
 mod batch;
 mod bring_in;
+mod changes;
 mod compare;
 mod grants;
 mod hold;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 
 use super::Syncer;
+use crate::manifest::Part;
 use crate::store::{Catalog, Item, Listing, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,12 +21,18 @@ pub enum Standing {
     Nowhere,
 }
 
+/// A store has thousands of paths, of which a box wants few. Most of those follow from an id or
+/// from the ledger, and are looked for by name.
+fn needs_listing(part: &Part) -> bool {
+    part.main || part.path.has_repository() || (part.path.has_id() && !part.path.follows_from_id())
+}
+
 impl Syncer<'_> {
     pub(super) fn catalog(&self) -> Result<&Catalog> {
         if let Some(catalog) = self.catalog.get() {
             return Ok(catalog);
         }
-        let catalog = Catalog::open(self.harness, &self.store_dir, self.ui)?;
+        let catalog = Catalog::open(self.harness, &self.store_dir, needs_listing, self.ui)?;
         Ok(self.catalog.get_or_init(|| catalog))
     }
 
@@ -33,9 +40,7 @@ impl Syncer<'_> {
     pub(super) fn host_conversation(&self, id: &str) -> Result<Unit> {
         let parts = self.parts();
         if self.unnamed_parts.get().is_none() {
-            let unnamed = |part: &crate::manifest::Part| {
-                part.path.has_id() && part.path.path_of(id).is_none()
-            };
+            let unnamed = |part: &Part| part.path.has_id() && !part.path.follows_from_id();
             let _ = self.unnamed_parts.set(Listing::read(&self.host.tree, parts, unnamed)?);
         }
         let listed = self.unnamed_parts.get().and_then(|listing| listing.units.get(id));
@@ -44,6 +49,25 @@ impl Syncer<'_> {
             if let Some(path) = part.path.path_of(id) {
                 unit.items.extend(Item::probe(&self.host.tree, parts, index, path)?);
             }
+        }
+        Ok(unit)
+    }
+
+    /// A unit's paths on the host: those that the catalog lists, and the others that it may have.
+    pub(super) fn presumed_on_host(&self, key: &str) -> Result<Unit> {
+        let mut unit = self.catalog()?.listing.units.get(key).cloned().unwrap_or_default();
+        for (index, part) in
+            self.parts().iter().enumerate().filter(|(_, part)| !needs_listing(part))
+        {
+            let path = match Unit::is_conversation(key) {
+                true => part.path.path_of(key).filter(|_| part.path.accepts_id(key)),
+                false => part
+                    .path
+                    .match_start(key)
+                    .map(|_| key.to_owned())
+                    .filter(|_| part.path.depth() == key.split('/').count()),
+            };
+            unit.items.extend(path.map(|path| Item { path, part: index, regular: true }));
         }
         Ok(unit)
     }

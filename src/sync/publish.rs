@@ -7,24 +7,18 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Syncer;
 use super::batch::{StagedUnit, UNITS_PER_BATCH};
-use super::compare::{Comparer, Comparison, Verdict, View, is_as_recorded, is_log};
+use super::changes::Changed;
+use super::compare::{Comparer, Comparison, Verdict, View, is_log};
 use super::hold::{HeldFiles, Refusal};
 use super::ledger::HoldKind;
 use super::mend::reclaim;
 use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
 use super::transfer::Staged;
+use super::vet::vet_integrity;
 use crate::files::Unsynced;
-use crate::manifest::PartKind;
-use crate::store::database::{InUse, open_immutable};
-use crate::store::{Catalog, Claim, Item, Listing, Unit, UnitFiles, Walker, walk_all};
-
-/// A unit that is not as the ledger has it.
-struct Changed {
-    key: String,
-    unit: Unit,
-    files: UnitFiles,
-}
+use crate::store::database::InUse;
+use crate::store::{Catalog, Claim, FileEntry, Item, Listing, Unit, UnitFiles, Walker};
 
 impl<'a> Syncer<'a> {
     pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
@@ -64,14 +58,9 @@ impl<'a> Syncer<'a> {
             self.hold(key, &anyhow!(refusal), &nothing);
         }
 
+        let mut changed =
+            self.changed(Direction::ToHost, &listing.units.iter().collect::<Vec<_>>());
         let ledger = &self.ledger;
-        let units: Vec<_> = listing.units.iter().collect();
-        let mut changed = walk_all(&self.boxed.tree, parts, &units, |key, unit, files| {
-            let is_plain = files.special.is_empty() && !ledger.held.contains_key(key);
-            let is_unchanged =
-                is_plain && is_as_recorded(&files, ledger.units.get(key), |entry| entry.boxed);
-            (!is_unchanged).then(|| Changed { key: key.to_owned(), unit: unit.clone(), files })
-        });
         if self.alone {
             let is_gone =
                 |key: &&String| !listing.units.contains_key(*key) && !unreadable.contains(*key);
@@ -86,11 +75,7 @@ impl<'a> Syncer<'a> {
                 .filter(|key| unreadable.is_empty() && !ledger.held.contains_key(*key));
             let gone: BTreeSet<_> =
                 recorded.chain(empty_holds.map(|(key, _)| key)).filter(is_gone).collect();
-            changed.extend(gone.into_iter().map(|key| Changed {
-                key: key.clone(),
-                unit: Unit::default(),
-                files: UnitFiles::default(),
-            }));
+            changed.extend(gone.into_iter().map(|key| Changed::gone(key)));
         }
         self.in_box = listing.units.into_keys().collect();
         Ok(changed)
@@ -126,8 +111,9 @@ impl<'a> Syncer<'a> {
             Some(_) => self.arrival.conversations.push(key.clone()),
             None => self.arrival.other_files += 1,
         }
-        if let Some(claim) = first_claim.filter(|claim| claim.workspace.is_none()) {
-            Catalog::remember_maker(&self.store_dir, key, &self.workspace().resolved, claim.parent);
+        if let Some(Claim { workspace, parent }) = first_claim {
+            let workspace = workspace.unwrap_or_else(|| self.workspace().resolved.clone());
+            Catalog::remember(&self.store_dir, key, workspace, parent);
         }
     }
 
@@ -181,8 +167,8 @@ impl<'a> Syncer<'a> {
         }
         // A harness that was killed at birth leaves an empty file, which holds no history.
         comparison.differences.retain(|(path, _)| {
-            on_host.files.contains_key(path)
-                || !(parts[in_box.files[path].part].main && in_box.files[path].stamp.size == 0)
+            let is_empty_main = |file: &FileEntry| parts[file.part].main && file.stamp.size == 0;
+            on_host.files.contains_key(path) || !in_box.files.get(path).is_some_and(is_empty_main)
         });
         self.mark_for_return(&mut comparison);
         if !comparison.box_has_news() {
@@ -217,8 +203,9 @@ impl<'a> Syncer<'a> {
             files.push(staged);
         }
 
-        let claim = self.vet_owner(key, &files, &host_unit)?;
-        let verdict = self.vet_integrity(&files).and_then(|()| match forced {
+        let findings: Vec<_> = files.iter().map(|file| self.examine(file)).collect();
+        let claim = self.vet_owner(key, &files, &findings, &host_unit)?;
+        let verdict = vet_integrity(&findings).and_then(|()| match forced {
             true => Ok(()),
             false if is_conflict => bail!(Refusal::new(
                 HoldKind::Conflict,
@@ -233,7 +220,8 @@ impl<'a> Syncer<'a> {
             && host_unit.main(parts).is_none()
             && !self.ledger.lent.contains_key(key);
         let claim = is_new.then(|| claim.unwrap_or_default());
-        files.retain(|file| !is_blank(file));
+        let files = files.into_iter().zip(findings).filter(|(_, found)| !found.is_blank);
+        let mut files: Vec<_> = files.map(|(file, _)| file).collect();
         if files.is_empty() {
             return Ok(None);
         }
@@ -282,16 +270,6 @@ impl<'a> Syncer<'a> {
         };
         comparer.compare(self.ledger.entries(key))
     }
-}
-
-/// A harness that was killed before its first commit leaves a database with nothing in it.
-fn is_blank(file: &Staged<'_>) -> bool {
-    let tables = |database: rusqlite::Connection| {
-        database.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0)).ok()
-    };
-    file.replaces.is_none()
-        && file.part.kind == PartKind::Sqlite
-        && open_immutable(&file.copy).ok().and_then(tables) == Some(0)
 }
 
 /// A log that another box is writing may stop in the middle of a line.

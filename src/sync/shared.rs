@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Syncer;
 use crate::error::one_line;
 use crate::manifest::PartKind;
-use crate::store::{Unit, Walker, database};
+use crate::store::{Walker, database};
 
 impl Syncer<'_> {
     /// Reads back this workspace's conversations that changed at or after `since`, in nanoseconds.
@@ -22,7 +22,7 @@ impl Syncer<'_> {
                 unit.main(parts).filter(|_| is_ours || asked.iter().any(|asked| asked == id));
             let stamp = main.map(|main| walker.stamp(main)).transpose()?.flatten();
             if stamp.is_some_and(|stamp| stamp.modified >= since && stamp.size > 0) {
-                match self.read_back(id, unit) {
+                match self.read_back(id) {
                     Ok(()) => arrived.push(id.to_owned()),
                     Err(error) => faults.push(format!(
                         "conversation {id} is not whole on the host: {}",
@@ -38,14 +38,14 @@ impl Syncer<'_> {
         Ok(())
     }
 
-    fn read_back(&self, id: &str, unit: &Unit) -> Result<()> {
-        let parts = self.parts();
+    fn read_back(&self, id: &str) -> Result<()> {
+        let (parts, unit) = (self.parts(), self.host_conversation(id)?);
         for main in unit.mains(parts).filter(|main| parts[main.part].kind == PartKind::Sqlite) {
             database::read(
                 &self.host.tree,
                 &main.path,
                 &self.work_dir(),
-                database::check_connection,
+                database::check_integrity,
             )?;
         }
         let lacks = |(index, part): &(usize, &crate::manifest::Part)| {

@@ -10,6 +10,7 @@ use memchr::memmem;
 
 use super::Syncer;
 use super::ledger::Change;
+use super::side::Direction;
 use crate::files::{Lines, Stamp, Tree};
 use crate::manifest::{MergeFormat, PartKind};
 use crate::store::{Item, Listing, MAX_FILE_BYTES};
@@ -36,7 +37,8 @@ impl Syncer<'_> {
         let wanted = units.filter(|(key, unit)| {
             self.ledger.units.contains_key(*key) || is_referenced(&unit.items[0])
         });
-        let changed = self.changed_on_host(&wanted.collect::<Vec<_>>());
+        let wanted: Vec<_> = wanted.collect();
+        let changed = self.changed(Direction::ToBox, &wanted);
         self.update_box(&changed)?;
         searched.into_iter().for_each(|change| self.ledger.record(change));
         Ok(())

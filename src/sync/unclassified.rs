@@ -34,7 +34,28 @@ pub fn unknown_paths(home: &BoxHome, harness: &Harness) -> Vec<Utf8PathBuf> {
 
 /// Paths and globs that need no mention. A class covers everything below it.
 #[derive(Default)]
-pub struct Classes(Vec<(Utf8PathBuf, Vec<String>)>);
+pub struct Classes(Vec<Class>);
+
+/// One step for each name of a path.
+type Class = Vec<Step>;
+
+enum Step {
+    Name(String),
+    Glob(String),
+}
+
+impl Step {
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Name(wanted) => wanted == name,
+            Self::Glob(glob) => fast_glob::glob_match(glob, name),
+        }
+    }
+}
+
+fn steps(path: &Utf8Path) -> impl Iterator<Item = Step> {
+    path.iter().map(|name| Step::Name(name.to_owned()))
+}
 
 impl Classes {
     /// The manifest's history, and what the harness can make again.
@@ -78,51 +99,49 @@ impl Classes {
     }
 
     pub fn add_glob(&mut self, root: &Utf8Path, glob: &str) {
-        self.0.push((root.to_owned(), glob.split('/').map(str::to_owned).collect()));
+        let globs = glob.split('/').map(|glob| Step::Glob(glob.to_owned()));
+        self.0.push(steps(root).chain(globs).collect());
     }
 
     pub fn add_path(&mut self, path: &Utf8Path) {
-        self.0.push((path.to_owned(), Vec::new()));
+        self.0.push(steps(path).collect());
     }
 
     /// The topmost paths below `place` in the box home that have content and no class.
     pub fn outside(&self, home: &BoxHome, place: &Utf8Path) -> Vec<Utf8PathBuf> {
         let mut found = Vec::new();
         if let Some(dir) = home.tree(place).ok().and_then(|tree| tree.dir("").ok()) {
-            self.search(&dir, place, &self.0.iter().collect::<Vec<_>>(), &mut found);
+            let below = |class: &'_ Class| class.len().min(place.iter().count());
+            let classes = self
+                .0
+                .iter()
+                .filter(|class| class.iter().zip(place).all(|(step, name)| step.matches(name)));
+            search(
+                &dir,
+                place,
+                &classes.map(|class| &class[below(class)..]).collect::<Vec<_>>(),
+                &mut found,
+            );
         }
         found.sort();
         found
     }
+}
 
-    fn search(
-        &self,
-        dir: &Dir,
-        at: &Utf8Path,
-        classes: &[&(Utf8PathBuf, Vec<String>)],
-        found: &mut Vec<Utf8PathBuf>,
-    ) {
-        for (name, _) in entries(dir).into_iter().flatten().flatten() {
-            let path = at.join(&name);
-            let leads_here = |(root, globs): &&(Utf8PathBuf, Vec<String>)| match path
-                .strip_prefix(root)
-            {
-                Ok(below) => {
-                    globs.iter().zip(below).all(|(glob, name)| fast_glob::glob_match(glob, name))
-                }
-                Err(_) => root.starts_with(&path),
-            };
-            let near: Vec<_> = classes.iter().copied().filter(leads_here).collect();
-            let depth = path.iter().count();
-            if found.len() >= MAX_NAMED {
-                return;
-            } else if near.iter().any(|(root, globs)| root.iter().count() + globs.len() <= depth) {
-                continue;
-            }
-            match dir.open_dir_nofollow(&name) {
-                Ok(child) if !near.is_empty() => self.search(&child, &path, &near, found),
-                _ => found.extend(has_content(dir, &name, MAX_DEPTH).then_some(path)),
-            }
+/// `classes` are what is left of each below `at`. Nothing is left of one that covers it.
+fn search(dir: &Dir, at: &Utf8Path, classes: &[&[Step]], found: &mut Vec<Utf8PathBuf>) {
+    for (name, _) in entries(dir).into_iter().flatten().flatten() {
+        let leads_here = |class: &&&[Step]| class.first().is_none_or(|step| step.matches(&name));
+        let near = classes.iter().filter(leads_here);
+        let near: Vec<_> = near.map(|class| class.get(1..).unwrap_or_default()).collect();
+        if found.len() >= MAX_NAMED {
+            return;
+        } else if near.iter().any(|rest| rest.is_empty()) {
+            continue;
+        }
+        match dir.open_dir_nofollow(&name) {
+            Ok(child) if !near.is_empty() => search(&child, &at.join(&name), &near, found),
+            _ => found.extend(has_content(dir, &name, MAX_DEPTH).then(|| at.join(&name))),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The checks that a box's files must pass before they are published.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 
 use super::Syncer;
@@ -11,13 +11,48 @@ use super::transfer::Staged;
 use crate::error::one_line;
 use crate::files::{Tree, split};
 use crate::manifest::PartKind;
-use crate::store::{Claim, Unit, database, read_claim};
+use crate::store::{Claim, Unit, claim_in_database, database, read_claim};
 
 fn refuse<T>(reason: String) -> Result<T> {
     bail!(Refusal::new(HoldKind::Refused, reason))
 }
 
+/// What a staged file's content shows.
+#[derive(Default)]
+pub struct Findings {
+    /// For a main file.
+    claim: Option<Claim>,
+    damage: Option<String>,
+    /// A harness that was killed before its first commit leaves a database with nothing in it.
+    pub is_blank: bool,
+}
+
+/// No choice of the user's puts a database on the host that its harness cannot open.
+pub fn vet_integrity(findings: &[Findings]) -> Result<()> {
+    findings.iter().find_map(|found| found.damage.clone()).map_or(Ok(()), refuse)
+}
+
 impl Syncer<'_> {
+    pub(super) fn examine(&self, file: &Staged<'_>) -> Findings {
+        let mut found =
+            Findings { claim: file.part.main.then(Claim::default), ..Findings::default() };
+        if file.part.kind != PartKind::Sqlite {
+            return Findings { claim: found.claim.map(|_| self.claim_of(file)), ..found };
+        }
+        let checked = database::open_immutable(&file.copy).and_then(|connection| {
+            if let Some(claim) = &mut found.claim {
+                *claim = claim_in_database(self.harness, &connection).unwrap_or_default();
+            }
+            found.is_blank = file.replaces.is_none() && database::is_blank(&connection);
+            // SQLite reads an empty file as a sound database with no tables.
+            ensure!(file.stamp.size > 0, "it is empty");
+            database::check_integrity(&connection)
+        });
+        let damage =
+            |error| format!("{} fails its integrity check: {}", file.path, one_line(&error));
+        Findings { damage: checked.err().map(damage), ..found }
+    }
+
     /// Refuses a name that the host already uses for another workspace's history.
     pub(super) fn vet_name(&self, key: &str, on_host: &Unit) -> Result<()> {
         let Some(item) = on_host.items.first().filter(|_| !self.ledger.units.contains_key(key))
@@ -43,11 +78,11 @@ impl Syncer<'_> {
         &self,
         key: &str,
         files: &[Staged<'_>],
+        findings: &[Findings],
         on_host: &Unit,
     ) -> Result<Option<Claim>> {
         let mut claims = Vec::new();
-        for file in files.iter().filter(|file| file.part.main) {
-            let claim = self.claim_of(file);
+        for claim in findings.iter().filter_map(|found| found.claim.clone()) {
             let lent = |id: &str| self.ledger.lent.get(id).and_then(Option::as_ref);
             let lenders = [lent(key), claim.parent.as_deref().and_then(lent)];
             if let Some(dir) = claim
@@ -102,20 +137,6 @@ impl Syncer<'_> {
             return Ok(());
         }
         refuse(format!("{} is filed under another workspace", file.path))
-    }
-
-    /// No choice of the user's puts a database on the host that its harness cannot open.
-    pub(super) fn vet_integrity(&self, files: &[Staged<'_>]) -> Result<()> {
-        for file in files.iter().filter(|file| file.part.kind == PartKind::Sqlite) {
-            if let Err(error) = database::check_integrity(&file.copy) {
-                return refuse(format!(
-                    "{} fails its integrity check: {}",
-                    file.path,
-                    one_line(&error)
-                ));
-            }
-        }
-        Ok(())
     }
 
     /// Holds what would take something away from the host's version.

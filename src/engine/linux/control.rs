@@ -78,9 +78,27 @@ pub enum FromInit {
 pub struct Channel(UnixStream);
 
 impl Channel {
-    /// The init's end.
+    /// The init's end, in a container.
     pub fn connect() -> io::Result<Self> {
         UnixStream::connect(format!("{}/{SOCKET_NAME}", super::OWN_DIR)).map(Self)
+    }
+
+    /// agbox's end, and the stdin for an init that agbox starts itself.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        UnixStream::pair().map(|(own, other)| (Self(own), other.into()))
+    }
+
+    /// The init's end of a [`Self::pair`].
+    pub fn on_stdin() -> io::Result<Self> {
+        let mut stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        stream.write_all(&[0]).map(|()| Self(stream))
+    }
+
+    /// Waits until the other end of a [`Self::pair`] has reached the init, or is closed.
+    pub fn await_init(&self) -> io::Result<()> {
+        self.0.set_read_timeout(Some(INIT_PATIENCE))?;
+        (&self.0).read_exact(&mut [0])?;
+        self.0.set_read_timeout(None)
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
@@ -144,7 +162,7 @@ impl Drop for Channel {
     }
 }
 
-/// The socket that the init connects to. It admits one caller, before any command runs, and is gone.
+/// The socket that a container's init connects to. It admits one caller, before any command runs, and is gone.
 pub struct Doorway {
     listener: UnixListener,
     path: Utf8PathBuf,

@@ -22,7 +22,7 @@ use super::control::{Channel, FromInit, Setting, Stream, ToInit};
 const LONGEST_ORPHAN_GRACE: Duration = Duration::from_secs(2);
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub fn main() -> Result<()> {
+pub fn main(open_channel: fn() -> std::io::Result<Channel>) -> Result<()> {
     // It ends by killing every process that it can see.
     ensure!(std::process::id() == 1, "only a box runs agbox as its init");
     // The command has the same uid, and must not reach this process's descriptors or memory.
@@ -33,7 +33,7 @@ pub fn main() -> Result<()> {
     (watched | Signal::SIGTTOU).thread_block()?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)?;
 
-    let channel = Channel::connect().context("cannot reach agbox")?;
+    let channel = open_channel().context("cannot reach agbox")?;
     let Ok((ToInit::Set(setting), descriptors)) = channel.receive() else { return Ok(()) };
     // From here the end of the channel tells of agbox's death, and the box ends in good order.
     rustix::process::set_parent_process_death_signal(None)?;

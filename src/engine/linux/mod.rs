@@ -1,7 +1,7 @@
 //! Boxes that share agbox's kernel, on any engine.
 //!
-//! The engine only builds the box and starts agbox in it as the init. The init connects back to a
-//! socket, and from then on everything goes over that: the command, its variables, signals, and the
+//! The engine only builds the box and starts agbox in it as the init. The init gets a socket to
+//! agbox, and from then on everything goes over that: the command, its variables, signals, and the
 //! descriptors of its streams, terminal and listeners. No byte of the session passes through the engine.
 
 mod console;
@@ -38,13 +38,15 @@ use crate::ui::Ui;
 
 /// Where agbox's own files appear in the box, read-only.
 const OWN_DIR: &str = "/.agbox";
-const INIT_FLAG: &str = "--in-box-init";
+const CONTAINER_INIT_FLAG: &str = "--in-box-init";
+const NATIVE_INIT_FLAG: &str = "--in-box-native-init";
 const CONNECT_FLAG: &str = "--in-box-connect";
 
 pub(super) fn in_box_main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1).map(|argument| argument.into_string());
     let result = match arguments.next()?.ok()?.as_str() {
-        INIT_FLAG => init::main(),
+        CONTAINER_INIT_FLAG => init::main(Channel::connect),
+        NATIVE_INIT_FLAG => init::main(Channel::on_stdin),
         CONNECT_FLAG => proxy::connect_main(&arguments.flatten().collect::<Vec<_>>()),
         _ => return None,
     };
@@ -77,28 +79,31 @@ pub(super) fn prepare(
     let ids = client.map_or((spec.user.uid, spec.user.gid), |client| client.facts.ids(&spec.user));
     let program = Program::current(&spec.root)?;
     let mut etc = generate_etc(spec, ids, &program, gateway.proxy_port());
-    let own_dir = spec.scratch.join("own");
-    let mut layout = lay_out(spec, &program, &own_dir, &mut etc)?;
+    let mut layout = lay_out(spec, &program, &mut etc)?;
 
     let lock_path = spec.scratch.join(orphan::LOCK_FILE);
     let lock = File::create(&lock_path).and_then(|file| file.lock().map(|()| file));
     let lock = lock.with_context(|| format!("cannot lock {lock_path}"))?;
-    let doorway = Doorway::open(&own_dir)?;
 
-    let init = program.command(&[INIT_FLAG]);
     let (channel, enclosure): (Channel, _) = match client {
         Some(client) => {
+            let own_dir = spec.scratch.join("own");
+            std::fs::create_dir(&own_dir).with_context(|| format!("cannot create {own_dir}"))?;
+            layout.add_read_only(&own_dir, OWN_DIR);
+            mounts::create_mount_points(&layout, &own_dir)?;
+            let doorway = Doorway::open(&own_dir)?;
             if spec.root == Root::HostSystem {
                 mount_whole_etc(&etc, &spec.scratch.join("etc"), &mut layout)?;
             }
             let groups = rustix::process::getgroups()?.iter().map(|gid| gid.as_raw()).collect();
-            let process = Process::Init(init);
+            let process = Process::Init(program.command(&[CONTAINER_INIT_FLAG]));
             let plan = Plan { facts: client.facts, spec, layout: &layout, process, groups };
             let container = client.create(&plan, ui)?;
             (container.start(doorway.admit())?, Enclosure::Container(container))
         }
         None => {
-            let (channel, native) = NativeBox::start(spec, &layout, etc, init, doorway)?;
+            let init = program.command(&[NATIVE_INIT_FLAG]);
+            let (channel, native) = NativeBox::start(spec, &layout, etc, init)?;
             (channel, Enclosure::Native(native))
         }
     };
@@ -135,20 +140,17 @@ fn generate_etc(
     etc
 }
 
-/// Every mount but that of a whole `/etc`, which engines provide in different ways.
-fn lay_out(spec: &BoxSpec, program: &Program, own_dir: &Utf8Path, etc: &mut Etc) -> Result<Layout> {
+/// Every mount but `/etc` and agbox's own directory as wholes, which only a container needs.
+fn lay_out(spec: &BoxSpec, program: &Program, etc: &mut Etc) -> Result<Layout> {
     let mut layout = Layout::default();
     match spec.root {
         Root::HostSystem => host_system::bring(spec, etc, &mut layout)?,
         Root::Image(_) => etc.mount_each(&spec.scratch, &mut layout)?,
     }
-    std::fs::create_dir(own_dir).with_context(|| format!("cannot create {own_dir}"))?;
-    layout.add_read_only(own_dir, OWN_DIR);
     program.mount(&mut layout);
     layout.add_spec(spec)?;
     layout.prune();
     mounts::protect_submounts(&mut layout)?;
-    mounts::create_mount_points(&layout, own_dir)?;
     etc.give_way_to(&layout);
     Ok(layout)
 }

@@ -1,5 +1,6 @@
 //! A host and a box on temporary directories, with a made-up harness that has every kind of file.
 
+mod changes;
 mod conversations;
 mod limits;
 mod merges;
@@ -182,14 +183,18 @@ impl Store {
         self.append("prompts.jsonl", &format!("{}\n", prompt(dir, text)));
     }
 
-    /// Everything but directories and what agbox is still putting together.
-    fn files(&self) -> Vec<Utf8PathBuf> {
+    /// What agbox is still putting together, and everything else but directories.
+    fn staged_and_other_files(&self) -> (Vec<Utf8PathBuf>, Vec<Utf8PathBuf>) {
         let entries = walkdir::WalkDir::new(&self.0)
             .into_iter()
             .flatten()
             .filter(|entry| !entry.file_type().is_dir());
         let paths = entries.map(|entry| Utf8Path::from_path(entry.path()).unwrap().to_owned());
-        paths.filter(|path| !path.as_str().contains(crate::store::STAGING_PREFIX)).collect()
+        paths.partition(|path| path.as_str().contains(crate::store::STAGING_PREFIX))
+    }
+
+    fn files(&self) -> Vec<Utf8PathBuf> {
+        self.staged_and_other_files().1
     }
 
     fn mentions(&self, text: &str) -> bool {

@@ -186,6 +186,7 @@ impl Model {
         self.world.teardown();
         self.check_always();
         self.check_arrival();
+        assert_eq!(self.world.host.staged_and_other_files().0, [""; 0]);
     }
 
     fn held(&self) -> BTreeSet<&'static str> {

@@ -5,15 +5,16 @@ mod lockdown;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hakoniwa::{Container, MountOptions, Namespace};
 use rustix::fs::StatVfsMountFlags;
-use tokio::sync::oneshot;
 
 use self::lockdown::{Lockdown, NEW_ROOT};
-use super::control::{Channel, Doorway};
+use super::control::Channel;
 use crate::engine::etc::Etc;
 use crate::engine::layout::Layout;
 use crate::engine::{BoxSpec, Limits, Mount, NetworkMode, Root};
@@ -42,7 +43,7 @@ pub fn check(spec: &BoxSpec) -> Result<()> {
 
 pub struct NativeBox {
     /// Why the box ended, once every process in it has.
-    ended: oneshot::Receiver<String>,
+    ended: mpsc::Receiver<String>,
 }
 
 impl NativeBox {
@@ -51,31 +52,31 @@ impl NativeBox {
         layout: &Layout,
         etc: Etc,
         init: Vec<String>,
-        doorway: Doorway,
     ) -> Result<(Channel, Self)> {
-        let mut command = command(spec, layout, etc, init)?;
-        let (mut complaints, stderr) = std::io::pipe()?;
-        let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
-        command.stdin(null()?).stdout(null()?).stderr(stderr);
+        // hakoniwa makes and removes directories in its root, and on a disk each can cost a write.
+        // The box has left this root by the time that its init runs.
+        let root =
+            tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir_in(&spec.scratch));
+        let root =
+            root.with_context(|| format!("cannot create a directory in {}", spec.scratch))?;
+        let mut command = command(spec, layout, root.path(), etc, init)?;
+        let ((channel, stdin), (mut complaints, stderr)) = (Channel::pair()?, std::io::pipe()?);
+        let stdout = OwnedFd::from(File::options().write(true).open("/dev/null")?);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
 
         // The box is killed when the thread that started it ends, so that thread does nothing else.
-        let (report, mut ended) = oneshot::channel();
+        let (report, ended) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             let reason =
                 command.status().map_or_else(|error| error.to_string(), |status| status.reason);
             drop(command);
             report.send(reason)
         })?;
-        let admitted = crate::engine::runtime()?.block_on(async {
-            tokio::select! {
-                channel = doorway.admit() => Ok(channel),
-                reason = &mut ended => Err(reason.unwrap_or_default()),
-            }
-        });
-        let reason = match admitted {
-            Ok(channel) => return Ok((channel?, Self { ended })),
-            Err(reason) => reason,
-        };
+        if channel.await_init().is_ok() {
+            return Ok((channel, Self { ended }));
+        }
+
+        let reason = ended.recv_timeout(EXIT_PATIENCE).context("the box's init did not report")?;
         let mut complaint = String::new();
         let _ = complaints.read_to_string(&mut complaint);
         let reason = if complaint.is_empty() { reason } else { complaint.trim().to_owned() };
@@ -85,9 +86,8 @@ impl NativeBox {
         Err(anyhow!(reason)).context("the native engine cannot start the box").hint(hint)
     }
 
-    pub fn wait(&mut self) -> Result<()> {
-        let ended = async { tokio::time::timeout(EXIT_PATIENCE, &mut self.ended).await };
-        crate::engine::runtime()?.block_on(ended).map(drop).context("its processes do not end")
+    pub fn wait(&self) -> Result<()> {
+        self.ended.recv_timeout(EXIT_PATIENCE).map(drop).context("its processes do not end")
     }
 }
 
@@ -95,14 +95,11 @@ impl NativeBox {
 fn command(
     spec: &BoxSpec,
     layout: &Layout,
+    root: &Path,
     etc: Etc,
     init: Vec<String>,
 ) -> Result<hakoniwa::Command> {
-    let root = spec.scratch.join("root");
-    fs::create_dir(&root).with_context(|| format!("cannot create {root}"))?;
-
-    // hakoniwa's root is a directory on disk, where each mount point would cost time twice over.
-    // So the box is put together in memory below it.
+    // The box is put together below hakoniwa's root, in a file system that goes with it.
     let place = |target: &str| {
         let (top, rest) = target[1..].split_once('/').unwrap_or((&target[1..], ""));
         let top = layout.links.get(top).map_or(top, |real| real.as_str());
@@ -110,7 +107,7 @@ fn command(
     };
     let mut container = Container::empty();
     container.unshare(Namespace::User).unshare(Namespace::Mount).unshare(Namespace::Pid);
-    container.rootdir(&root).uidmap(spec.user.uid).gidmap(spec.user.gid);
+    container.rootdir(root).uidmap(spec.user.uid).gidmap(spec.user.gid);
     let plain = MountOptions::NOSUID | MountOptions::NODEV;
     container.mount("tmpfs", NEW_ROOT, "tmpfs", plain, Some("mode=755".to_owned()));
     container.procfsmount(&place("/proc")).devfsmount(&place("/dev"));

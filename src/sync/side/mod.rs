@@ -1,9 +1,10 @@
 //! One end of a sync. Every write to a host's store goes through here.
 
+mod staging;
+
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,11 +13,10 @@ use cap_std::fs::{MetadataExt, OpenOptions};
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::files::{
-    Stamp, Tree, Unsynced, create_private_dir, found, private_file, split, write_step,
-};
+use self::staging::Staging;
+use crate::files::{Stamp, Tree, Unsynced, found, private_file, split, write_step};
 use crate::manifest::Part;
-use crate::store::{STAGING_PREFIX, database};
+use crate::store::database;
 
 const MAX_LINKS: usize = 40;
 const DATABASE_PATIENCE: Duration = Duration::from_secs(10);
@@ -31,26 +31,16 @@ pub enum Direction {
 pub struct Side {
     pub tree: Tree,
     staging: Staging,
-    staged: AtomicUsize,
-}
-
-/// Where files are put together before they are renamed into place.
-enum Staging {
-    /// A directory of this name in each top directory, any of which may be on another disk.
-    InStore(String),
-    /// A directory that no box can reach.
-    Private(Utf8PathBuf),
 }
 
 impl Side {
     /// `writer` tells this writer's unfinished files from those of others.
     pub fn host(store: &Utf8Path, writer: &str) -> Self {
-        let staging = Staging::InStore(format!("{STAGING_PREFIX}{writer}"));
-        Self { tree: Tree::user_store(store), staging, staged: AtomicUsize::new(0) }
+        Self { tree: Tree::user_store(store), staging: Staging::in_store(writer) }
     }
 
     pub fn boxed(tree: Tree, staging: Utf8PathBuf) -> Self {
-        Self { tree, staging: Staging::Private(staging), staged: AtomicUsize::new(0) }
+        Self { tree, staging: Staging::private(staging) }
     }
 
     pub fn is_host(&self) -> bool {
@@ -59,29 +49,12 @@ impl Side {
 
     /// A new name from which a file can be renamed to `path`.
     pub fn staging_path(&self, path: &str, unsynced: &mut Unsynced) -> Result<Utf8PathBuf> {
-        let dir = match &self.staging {
-            Staging::Private(dir) => dir.clone(),
-            Staging::InStore(name) => {
-                let top = path.split('/').next().unwrap_or_default();
-                self.tree.make_dir(top, unsynced)?;
-                self.tree.path(top).join(name)
-            }
-        };
-        if !dir.exists() {
-            create_private_dir(&dir)?;
-        }
-        Ok(dir.join(self.staged.fetch_add(1, Ordering::Relaxed).to_string()))
+        self.staging.next_path(&self.tree, path, unsynced)
     }
 
     /// Drops staged files, those of a crashed sync included. They are all copies.
     pub fn clear_staging(&self, parts: &[Part]) {
-        let dirs = match &self.staging {
-            Staging::Private(dir) => vec![dir.clone()],
-            Staging::InStore(name) => {
-                parts.iter().map(|part| self.tree.path(part.path.top()).join(name)).collect()
-            }
-        };
-        dirs.iter().for_each(|dir| drop(std::fs::remove_dir_all(dir)));
+        self.staging.clear(&self.tree, parts);
     }
 
     /// Opens a file so that each write lands at its end, whoever else is writing.
@@ -192,9 +165,9 @@ impl SharedFile<'_> {
     ) -> Result<bool> {
         let mut unsynced = Unsynced::default();
         self.tree.make_dir(split(&self.name).0, &mut unsynced)?;
-        let staged = match &self.side.staging {
-            Staging::InStore(name) => self.path().with_file_name(name),
-            Staging::Private(_) => self.side.staging_path(&self.name, &mut unsynced)?,
+        let staged = match self.side.staging.name_in_store() {
+            Some(name) => self.path().with_file_name(name),
+            None => self.side.staging_path(&self.name, &mut unsynced)?,
         };
         found(std::fs::remove_file(&staged))?;
         let install = || {
