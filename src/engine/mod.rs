@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use camino::Utf8Path;
 
-use self::container::{Client, Container, Flavor};
+use self::container::{Client, Flavor};
 pub use self::host_rule::HostRule;
 pub use self::orphan::{Locator, stop_orphan};
 pub use self::signals::Signals;
@@ -171,12 +171,17 @@ pub struct Finished {
     pub refused_hosts: Vec<String>,
     /// Something tried to connect, or to look a name up, without the proxy that is the only way out.
     pub tried_directly: bool,
-    _container: Option<Container>,
+    _remains: Box<dyn std::any::Any>,
 }
 
 impl Finished {
-    fn new(status: u8, container: Option<Container>) -> Self {
-        Self { status, refused_hosts: Vec::new(), tried_directly: false, _container: container }
+    fn new(status: u8, remains: impl std::any::Any) -> Self {
+        Self {
+            status,
+            refused_hosts: Vec::new(),
+            tried_directly: false,
+            _remains: Box::new(remains),
+        }
     }
 }
 

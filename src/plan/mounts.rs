@@ -147,6 +147,9 @@ impl<'a> Mounts<'a> {
             let moved =
                 toolchain.variable.as_ref().and_then(|name| Some((name, self.env.var(name)?)));
             let root = self.env.absolute(moved.map_or(&toolchain.root, |(_, root)| root));
+            if !root.exists() {
+                continue;
+            }
             expand(&root, &toolchain.paths).iter().for_each(|path| _ = self.show(path));
             let hidden = expand(&root, &toolchain.hide).into_iter().map(|path| resolve(&path));
             let real_root = resolve(&root);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::settle;
 use crate::engine::{Engine, Mount, PreparedBox};
 use crate::environment::Environment;
-use crate::files::{Tree, Unsynced, beside, create_private_dir, private_file, split};
+use crate::files::{Tree, Unsynced, create_private_dir, private_file, split};
 use crate::plan::config::HistoryMode;
 use crate::plan::{COMMAND_DIR, Plan, shared_directories};
 use crate::profile::{self, login};
@@ -29,12 +29,15 @@ pub fn launch(plan: &Plan, engine: &Engine, env: &Environment, ui: Ui) -> Result
     let _lock = home.lock()?;
     home.create()?;
     let alone = settle::stop_orphans(home, None, ui)?;
-    let mut syncer = Syncer::open(home, &plan.harness, alone, ui)?;
-    if alone && home.is_unsettled() {
+    let open = || Syncer::open(home, &plan.harness, alone, ui);
+    let recover = |syncer: &mut Syncer<'_>| {
         let tick = syncer.ledger.next_tick();
-        settle::publish(&mut syncer, home, &plan.harness, &Default::default(), tick)?
-            .print_recovered(&plan.harness, env, ui);
-    }
+        settle::publish(syncer, home, &plan.harness, &Default::default(), tick)
+            .map(|receipt| receipt.print_recovered(&plan.harness, env, ui))
+    };
+    // Recovery also mends what the last box did to its home, which cannot be mounted before that.
+    let mut recovered = (alone && home.is_unsettled()).then(open).transpose()?;
+    recovered.as_mut().map(recover).transpose()?;
 
     let info = RunInfo {
         pid: std::process::id(),
@@ -43,19 +46,27 @@ pub fn launch(plan: &Plan, engine: &Engine, env: &Environment, ui: Ui) -> Result
         grace_seconds: plan.spec.grace.as_secs(),
         guard: plan.guard.clone(),
     };
-    let was_unsettled = home.is_unsettled();
+    let mut is_waiting = home.is_unsettled();
     let run = home.begin_run(plan.run_dir.clone(), info)?;
+    let fill = || {
+        let mut syncer = recovered.map_or_else(open, Ok)?;
+        if syncer.has_unpublished() {
+            is_waiting = true;
+            alone.then(|| recover(&mut syncer)).transpose()?;
+            home.set_unsettled(true)?;
+        }
+        let tick = fill_home(plan, &mut syncer, env, ui);
+        is_waiting |= syncer.has_unpublished();
+        anyhow::Ok((tick?, syncer.into_ledger()))
+    };
     let ready = make_mount_points(plan).and_then(|()| {
         // The box is mounted while its home is filled.
-        let (filled, prepared) = beside(
-            || fill_home(plan, &mut syncer, env, ui),
-            || engine.prepare(&plan.spec, env, ui),
-        );
+        let (prepared, filled) = rayon::join(|| engine.prepare(&plan.spec, env, ui), fill);
         Ok((prepared?, filled?))
     });
     match ready {
-        Ok((prepared, tick)) => Ok(Launched { prepared, run, tick, ledger: syncer.into_ledger() }),
-        Err(error) => run.end().remove().and(home.set_unsettled(was_unsettled)).and(Err(error)),
+        Ok((prepared, (tick, ledger))) => Ok(Launched { prepared, run, tick, ledger }),
+        Err(error) => run.end().remove().and(home.set_unsettled(is_waiting)).and(Err(error)),
     }
 }
 
@@ -64,7 +75,7 @@ fn fill_home(plan: &Plan, syncer: &mut Syncer<'_>, env: &Environment, ui: Ui) ->
         link_commands(plan, env).context("cannot put the harness on the box's PATH")?;
         profile::furnish(plan, env)
     };
-    let (furnished, brought_in) = beside(furnish, || syncer.bring_in(&plan.asked));
+    let (brought_in, furnished) = rayon::join(|| syncer.bring_in(&plan.asked), furnish);
     let furnished = brought_in.and(furnished)?;
     let mut warnings = std::mem::take(&mut syncer.report).warnings;
     let mut is_new = |topic: &String| syncer.ledger.first_time(topic);

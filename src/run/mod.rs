@@ -121,6 +121,8 @@ fn tear_down(
         || settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick),
     );
     removed.unwrap_or_else(|error| ui.warn(one_line(&error)));
+    // agbox is about to exit, and a large ledger takes a millisecond to free.
+    std::mem::forget(syncer);
     let mut receipt = receipt?;
     receipt.asked.clone_from(&plan.asked);
     Ok(receipt)

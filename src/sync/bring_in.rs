@@ -186,7 +186,7 @@ impl<'a> Syncer<'a> {
                 }
                 match step {
                     Ok(Step::Nothing) => {}
-                    Ok(Step::Wait) => self.home.set_unsettled(true)?,
+                    Ok(Step::Wait) => self.note_unpublished()?,
                     Ok(Step::Update { unit, leaving }) => {
                         leaving.iter().try_for_each(|path| self.remove_from_box(path))?;
                         match unit.files.is_empty() {

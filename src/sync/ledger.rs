@@ -100,6 +100,8 @@ pub enum Change {
     Unit(String, Entries),
     /// The directories that hold just a unit's entries, on the side that the direction leads from.
     Shape(String, Direction, Shape),
+    /// Whether the host's store may have staged files of this box home's.
+    Staging(bool),
     Notes(Vec<Note>),
     Merge(String, MergeState),
     /// Sets or clears entries of a map or table: the digest of a key, and that of its record.
@@ -124,6 +126,7 @@ pub struct Ledger {
     pub units: BTreeMap<String, Entries>,
     /// By [`Direction`]. Losing one only costs time.
     pub shapes: [BTreeMap<String, Shape>; 2],
+    pub is_staging: bool,
     pub notes: Vec<Note>,
     pub merges: BTreeMap<String, MergeState>,
     pub records: BTreeMap<String, BTreeMap<Digest, Digest>>,
@@ -183,6 +186,12 @@ impl Ledger {
     pub fn set_unit(&mut self, key: &str, entries: Entries) {
         if self.units.get(key).unwrap_or(&Entries::new()) != &entries {
             self.record(Change::Unit(key.to_owned(), entries));
+        }
+    }
+
+    pub fn set_staging(&mut self, is_staging: bool) {
+        if self.is_staging != is_staging {
+            self.record(Change::Staging(is_staging));
         }
     }
 
@@ -249,6 +258,7 @@ impl Ledger {
             Change::Shape(key, direction, shape) => {
                 set(&mut self.shapes[direction as usize], key, Some(shape))
             }
+            Change::Staging(is_staging) => self.is_staging = is_staging,
             Change::Notes(notes) => self.notes = notes,
             Change::Merge(path, state) => set(&mut self.merges, path, Some(state)),
             Change::Records(path, changes) => {
@@ -279,6 +289,7 @@ impl Ledger {
         };
         [Change::Format(FORMAT), Change::Store(self.store), Change::Notes(self.notes.clone())]
             .into_iter()
+            .chain([Change::Staging(self.is_staging)])
             .chain(self.units.clone().into_iter().map(|(key, entries)| Change::Unit(key, entries)))
             .chain([Direction::ToHost, Direction::ToBox].into_iter().flat_map(shapes))
             .chain(self.merges.clone().into_iter().map(|(path, state)| Change::Merge(path, state)))

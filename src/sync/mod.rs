@@ -68,6 +68,8 @@ pub struct Syncer<'a> {
     store_dir: Utf8PathBuf,
     /// No box is running on this home, so nothing in it is open.
     alone: bool,
+    /// The box was found to have something that the host lacks, and no publish has followed.
+    has_unpublished: bool,
     ui: Ui,
     catalog: OnceLock<Catalog>,
     /// The host's conversation files whose names cannot be told from an id.
@@ -99,6 +101,7 @@ impl<'a> Syncer<'a> {
             boxed: Side::boxed(home.tree(harness.store())?, home.dir.join("staging")),
             store_dir: home.state.store_dir(harness),
             alone,
+            has_unpublished: false,
             ui,
             catalog: OnceLock::new(),
             unnamed_parts: OnceLock::new(),
@@ -114,6 +117,7 @@ impl<'a> Syncer<'a> {
     /// Puts what is new in the box on the host. The holds in `prefer_box` are settled for the box.
     pub fn publish(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
         let store_lock = self.lock_store()?;
+        self.has_unpublished = false;
         self.publish_units(prefer_box)?;
         self.merge_all(prefer_box);
         drop(store_lock);
@@ -160,6 +164,15 @@ impl<'a> Syncer<'a> {
         self.alone
     }
 
+    pub fn has_unpublished(&self) -> bool {
+        self.has_unpublished
+    }
+
+    fn note_unpublished(&mut self) -> Result<()> {
+        self.has_unpublished = true;
+        self.home.set_unsettled(true)
+    }
+
     fn finish(&mut self) -> Result<()> {
         let arrival = std::mem::take(&mut self.arrival);
         if !arrival.conversations.is_empty() || arrival.prompts + arrival.other_files > 0 {
@@ -167,7 +180,7 @@ impl<'a> Syncer<'a> {
                 .record(Change::Arrived(Arrival { tick: self.ledger.next_tick(), ..arrival }));
         }
         self.note_store();
-        self.boxed.clear_staging(self.parts());
+        let _ = self.boxed.clear_staging();
         self.ledger.save()
     }
 
@@ -182,7 +195,7 @@ impl<'a> Syncer<'a> {
         if self.ledger.store.is_none() || self.ledger.store == identity(self.harness.store()) {
             return Ok(());
         }
-        self.home.set_unsettled(true)?;
+        self.note_unpublished()?;
         for (key, mut entries) in self.ledger.units.clone() {
             entries.retain(|path, _| {
                 !self.host.tree.metadata(path).is_ok_and(|there| there.is_none())

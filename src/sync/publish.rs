@@ -22,7 +22,7 @@ use crate::store::{Catalog, Claim, FileEntry, Item, Listing, Unit, UnitFiles, Wa
 
 impl<'a> Syncer<'a> {
     pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
-        self.host.clear_staging(self.parts());
+        let mut is_tidy = !self.ledger.is_staging || self.host.sweep_staging(self.parts()).is_ok();
         if self.alone {
             self.mend_store();
             self.put_back_held()?;
@@ -36,9 +36,12 @@ impl<'a> Syncer<'a> {
         // Side files and plans first, so that no transcript arrives before what it refers to.
         changed.sort_by_key(|changed| Unit::is_conversation(&changed.key));
         for batch in changed.chunks(UNITS_PER_BATCH) {
+            self.ledger.set_staging(true);
+            self.ledger.write()?;
             self.publish_batch(batch, prefer_box);
-            self.host.clear_staging(self.parts());
+            is_tidy &= self.host.clear_staging().is_ok();
         }
+        self.ledger.set_staging(!is_tidy);
         self.unnamed_parts.take();
         Ok(())
     }

@@ -71,7 +71,6 @@ pub fn restore(harness: &Harness, store_dir: &Utf8Path, version: &Version) -> Re
     let _store_lock = crate::state::lock(&store_dir.join("lock"))?;
     let parts = &harness.manifest.parts;
     let host = Side::host(harness.store(), "restore");
-    host.clear_staging(parts);
     let mut unsynced = Unsynced::default();
     let mut put_back = || {
         let mut files = Vec::new();
@@ -97,7 +96,7 @@ pub fn restore(harness: &Harness, store_dir: &Utf8Path, version: &Version) -> Re
         files.iter().try_for_each(|file| file.verify(&host))
     };
     let outcome = put_back();
-    host.clear_staging(parts);
+    let _ = host.sweep_staging(parts);
     outcome
 }
 

@@ -83,7 +83,7 @@ impl AttachedBox {
             let streams = self.start().await.map_err(plain).context("cannot start the box")?;
             self.supervise(streams, events).await.or_else(EngineLost::error)
         })?;
-        Ok(Finished::new(status, Some(self.container)))
+        Ok(Finished::new(status, self.container))
     }
 
     async fn start(&self) -> Result<AttachContainerResults> {

@@ -101,6 +101,11 @@ impl Channel {
         self.0.set_read_timeout(None)
     }
 
+    /// Ends the conversation even while a thread is reading from a clone.
+    pub fn close(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+
     pub fn try_clone(&self) -> io::Result<Self> {
         self.0.try_clone().map(Self)
     }
@@ -156,9 +161,8 @@ impl AsFd for Channel {
 }
 
 impl Drop for Channel {
-    /// Ends the conversation even while a thread is reading from a clone.
     fn drop(&mut self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Both);
+        self.close();
     }
 }
 

@@ -38,7 +38,7 @@ pub fn main(open_channel: fn() -> std::io::Result<Channel>) -> Result<()> {
     // From here the end of the channel tells of agbox's death, and the box ends in good order.
     rustix::process::set_parent_process_death_signal(None)?;
     let mut descriptors = descriptors.into_iter();
-    let _lock = descriptors.next();
+    let lock = descriptors.next();
     let report = match start(&channel, &setting, descriptors) {
         Ok((command, _terminal)) => {
             let status = supervise(&channel, &signals, command, setting.grace);
@@ -56,7 +56,11 @@ pub fn main(open_channel: fn() -> std::io::Result<Channel>) -> Result<()> {
         }
         Err(error) => FromInit::Failed(crate::error::one_line(&error)),
     };
-    channel.send(&report, &[])
+    drop(lock);
+    channel.send(&report, &[])?;
+    // Taking the namespaces apart is work for the kernel, and agbox says when it can spare that.
+    while channel.receive::<ToInit>().is_ok() {}
+    Ok(())
 }
 
 /// Whether the kernel counted a connection with no route, or a look-up that no resolver answered.

@@ -55,7 +55,7 @@ async fn pump(
 
 /// Returns the part that `to` had no room for, or `None` once `from` has ended.
 fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Bytes>> {
-    let (mut outlet, inlet) = PIPE.take().map_or_else(io::pipe, Ok)?;
+    let (mut outlet, inlet) = PIPE.take().map_or_else(roomy_pipe, Ok)?;
     let taken = splice(from, None, &inlet, None, CHUNK_BYTES, SpliceFlags::NONBLOCK);
     let length = taken.unwrap_or(0);
     let send = || Ok(splice(&outlet, None, to, None, length, SpliceFlags::NONBLOCK)?);
@@ -68,6 +68,13 @@ fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Bytes>> {
     outlet.read_exact(&mut rest)?;
     PIPE.set(Some((outlet, inlet)));
     Ok((taken? > 0).then(|| rest.into()))
+}
+
+fn roomy_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (outlet, inlet) = io::pipe()?;
+    // A smaller one works too.
+    let _ = rustix::pipe::fcntl_setpipe_size(&inlet, CHUNK_BYTES);
+    Ok((outlet, inlet))
 }
 
 #[cfg(test)]

@@ -47,10 +47,10 @@ impl Session {
         let tried_directly =
             self.tried_directly.get() && self.spec.network.mode == crate::engine::NetworkMode::Open;
         let Self { channel, mut enclosure, gateway, .. } = self;
-        drop(channel);
-        let status = match ending? {
+        let status = match ending.inspect_err(|_| channel.close())? {
             Ending::Exited(status) => status,
             Ending::Unreported => {
+                channel.close();
                 let emptied = match &mut enclosure {
                     Enclosure::Container(container) => container.remove(),
                     Enclosure::Native(native) => native.wait(),
@@ -58,15 +58,12 @@ impl Session {
                 emptied.map(|()| KILLED).or_else(EngineLost::error)?
             }
         };
-        let container = match enclosure {
-            Enclosure::Container(container) => Some(container),
-            Enclosure::Native(_) => None,
+        // An engine takes long to remove a box, so it starts now. A native box can go after agbox.
+        let finished = match enclosure {
+            Enclosure::Container(container) => Finished::new(status, container),
+            Enclosure::Native(_) => Finished::new(status, channel),
         };
-        Ok(Finished {
-            refused_hosts: gateway.refused_hosts(),
-            tried_directly,
-            ..Finished::new(status, container)
-        })
+        Ok(Finished { refused_hosts: gateway.refused_hosts(), tried_directly, ..finished })
     }
 
     /// An error means that the command did not start.

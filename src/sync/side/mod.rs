@@ -52,9 +52,12 @@ impl Side {
         self.staging.next_path(&self.tree, path, unsynced)
     }
 
-    /// Drops staged files, those of a crashed sync included. They are all copies.
-    pub fn clear_staging(&self, parts: &[Part]) {
-        self.staging.clear(&self.tree, parts);
+    pub fn clear_staging(&self) -> io::Result<()> {
+        self.staging.clear()
+    }
+
+    pub fn sweep_staging(&self, parts: &[Part]) -> io::Result<()> {
+        self.staging.sweep(&self.tree, parts)
     }
 
     /// Opens a file so that each write lands at its end, whoever else is writing.

@@ -1,11 +1,11 @@
-//! Where files are put together before they are renamed into place.
+//! Where files are put together before they are renamed into place. They are all copies.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use camino::Utf8PathBuf;
-use cap_std::fs::OpenOptions;
 
 use crate::files::{Tree, Unsynced, create_private_dir, entries, found};
 use crate::manifest::Part;
@@ -13,22 +13,15 @@ use crate::store::{STAGING_PREFIX, database};
 
 pub struct Staging {
     place: Place,
-    handed_out: Mutex<HandedOut>,
+    handed_out: Mutex<Vec<Utf8PathBuf>>,
 }
 
 enum Place {
     /// Each top directory, as any of them may be on another disk. The files there start with this
-    /// name, and an empty one of just this name shows that a crash may have left some. A directory
-    /// for them would cost the disk several writes.
+    /// name; a directory for them would cost the disk several writes.
     InStore(String),
     /// A directory that no box can reach.
     Private(Utf8PathBuf),
-}
-
-#[derive(Default)]
-struct HandedOut {
-    paths: Vec<Utf8PathBuf>,
-    marked_tops: BTreeSet<String>,
 }
 
 impl Staging {
@@ -55,48 +48,45 @@ impl Staging {
         path: &str,
         unsynced: &mut Unsynced,
     ) -> Result<Utf8PathBuf> {
-        let mut handed_out = self.handed_out.lock().unwrap_or_else(PoisonError::into_inner);
-        let number = handed_out.paths.len();
+        let mut handed_out = self.handed_out();
+        let number = handed_out.len();
         let staged = match &self.place {
             Place::Private(dir) if number > 0 => dir.join(number.to_string()),
             Place::Private(dir) => create_private_dir(dir).map(|()| dir.join("0"))?,
             Place::InStore(name) => {
                 let top = path.split('/').next().unwrap_or_default();
-                let mark = format!("{top}/{name}");
-                if !handed_out.marked_tops.contains(top) {
-                    tree.make_dir(top, unsynced)?;
-                    tree.open_with(&mark, OpenOptions::new().write(true).create(true))?;
-                    handed_out.marked_tops.insert(top.to_owned());
-                }
-                tree.path(&format!("{mark}.{number}"))
+                tree.make_dir(top, unsynced)?;
+                tree.path(&format!("{top}/{name}.{number}"))
             }
         };
-        handed_out.paths.push(staged.clone());
+        handed_out.push(staged.clone());
         Ok(staged)
     }
 
-    /// What cannot be removed now is tried again the next time.
-    pub fn clear(&self, tree: &Tree, parts: &[Part]) {
-        let mut handed_out = self.handed_out.lock().unwrap_or_else(PoisonError::into_inner);
-        let HandedOut { paths, marked_tops } = std::mem::take(&mut *handed_out);
-        let name = match &self.place {
-            Place::Private(dir) => return drop(std::fs::remove_dir_all(dir)),
-            Place::InStore(name) => name,
-        };
-        let files = paths.iter().flat_map(|path| database::with_sidecars(path.as_str()));
-        let is_clean = files.map(std::fs::remove_file).all(|removed| found(removed).is_ok());
-        for top in parts.iter().map(|part| part.path.top()).collect::<BTreeSet<_>>() {
-            let mark = tree.path(top).join(name);
-            let is_known = is_clean && marked_tops.contains(top);
-            if is_known || (mark.exists() && sweep(tree, top, &format!("{name}.")).is_ok()) {
-                let _ = std::fs::remove_file(mark);
-            }
+    /// Drops what this process has staged, and all of a private directory.
+    pub fn clear(&self) -> io::Result<()> {
+        let paths = std::mem::take(&mut *self.handed_out());
+        if let Place::Private(dir) = &self.place {
+            return found(std::fs::remove_dir_all(dir)).map(drop);
         }
+        let mut files = paths.iter().flat_map(|path| database::with_sidecars(path.as_str()));
+        files.try_for_each(|file| found(std::fs::remove_file(file)).map(drop))
     }
-}
 
-fn sweep(tree: &Tree, top: &str, prefix: &str) -> std::io::Result<()> {
-    let dir = tree.dir(top)?;
-    let mut left = entries(&dir)?.flatten().filter(|(name, _)| name.starts_with(prefix));
-    left.try_for_each(|(name, _)| dir.remove_file(name))
+    /// Drops what a crash of this writer's left in a store, which takes a listing.
+    pub fn sweep(&self, tree: &Tree, parts: &[Part]) -> io::Result<()> {
+        let Some(prefix) = self.name_in_store().map(|name| format!("{name}.")) else {
+            return Ok(());
+        };
+        for top in parts.iter().map(|part| part.path.top()).collect::<BTreeSet<_>>() {
+            let Some(dir) = found(tree.dir(top))? else { continue };
+            let mut left = entries(&dir)?.flatten().filter(|(name, _)| name.starts_with(&prefix));
+            left.try_for_each(|(name, _)| dir.remove_file(name))?;
+        }
+        Ok(())
+    }
+
+    fn handed_out(&self) -> MutexGuard<'_, Vec<Utf8PathBuf>> {
+        self.handed_out.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
