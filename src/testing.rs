@@ -32,10 +32,13 @@ thread_local! {
 
 /// Abandons `work` at its `step`th write step. Unwinding closes files, as a kill would; the sync
 /// code has no destructor that tidies up on disk. `None` if it was abandoned.
-pub fn crashing_at<T>(step: u32, work: impl FnOnce() -> T) -> Option<T> {
-    STEPS_LEFT.set(Some(step));
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-    STEPS_LEFT.set(None);
+pub fn crashing_at<T: Send>(step: u32, work: impl FnOnce() -> T + Send) -> Option<T> {
+    // In a pool of one, parallel work takes its steps on this thread, and always in the same order.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let outcome = pool.install(|| {
+        STEPS_LEFT.set(Some(step));
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+    });
     match outcome {
         Err(panic) if !panic.is::<Crash>() => std::panic::resume_unwind(panic),
         outcome => outcome.ok(),

@@ -15,7 +15,7 @@ pub(super) struct Etc(BTreeMap<Utf8PathBuf, Entry>);
 
 #[derive(Clone)]
 pub(super) enum Entry {
-    File(Vec<u8>),
+    File(bytes::Bytes),
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     Link(Utf8PathBuf),
 }
@@ -100,7 +100,7 @@ mod tests {
     #[cfg(target_os = "linux")]
     fn nothing_is_generated_in_or_above_a_mount() {
         let mut etc = Etc::accounts(&BoxSpec::for_test().user, (1, 1), "/bin/sh");
-        etc.add("ssh/ssh_config", Entry::File(Vec::new()));
+        etc.add("ssh/ssh_config", Entry::File(Default::default()));
         etc.add("fonts", Entry::Link("/usr/share/fonts".into()));
         let mut layout = Layout::default();
         for target in ["/etc/group", "/etc/ssh", "/etc/fonts/mine", "/etc/pass"] {

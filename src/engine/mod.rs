@@ -38,6 +38,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn connect(choice: EngineChoice, env: &Environment) -> Result<Self> {
+        #[cfg(target_os = "linux")]
+        linux::read_ahead();
         let client = match choice {
             EngineChoice::Auto => return Self::first_that_answers(env),
             EngineChoice::Docker => Some(container::discover(Flavor::Docker, env)?),

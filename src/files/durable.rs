@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -23,16 +23,28 @@ impl Unsynced {
 
     pub fn add_dir(&mut self, dir: &cap_std::fs::Dir) -> io::Result<()> {
         // The handle itself may be a bare path, which cannot be synced.
-        self.add(dir.open(".")?.into_std())
+        let dir = dir.open(".")?.into_std();
+        let place = |file: &File| file.metadata().map(|found| (found.dev(), found.ino())).ok();
+        // A unit's files land one after the other, so a directory mostly repeats the last.
+        if self.0.last().is_some_and(|last| place(last).is_some() && place(last) == place(&dir)) {
+            return Ok(());
+        }
+        self.add(dir)
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
+        let Some(last) = self.0.pop() else { return Ok(()) };
+        self.sync_during(|| last.sync_all())?
+    }
+
+    /// Does `work` while the disk is being waited for.
+    pub fn sync_during<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
         let files = std::mem::take(&mut self.0);
-        let Some((first, others)) = files.split_first() else { return Ok(()) };
         std::thread::scope(|scope| {
-            let waits: Vec<_> = others.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
-            first.sync_all()?;
-            waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))
+            let waits: Vec<_> = files.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
+            let done = work();
+            waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))?;
+            Ok(done)
         })
     }
 }

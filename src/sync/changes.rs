@@ -5,8 +5,10 @@ use std::time::SystemTime;
 use rayon::prelude::*;
 
 use super::Syncer;
-use super::ledger::{Change, Entry};
+use super::ledger::{Change, Entry, Ledger};
 use super::side::Direction;
+use crate::files::Tree;
+use crate::manifest::Part;
 use crate::store::{Shape, Unit, UnitFiles, Walker};
 
 /// Fewer are not worth opening their parents again.
@@ -24,26 +26,33 @@ impl Changed {
     }
 }
 
-enum Finding {
+pub enum Finding {
     Changed(Changed),
     /// Unchanged, and cheaper to tell so from now on.
     Shape(Change),
 }
 
+/// Looks at `tree`, which is the side that `direction` leads from.
+pub struct Lookout<'a> {
+    pub tree: &'a Tree,
+    pub direction: Direction,
+    pub parts: &'a [Part],
+    pub ledger: &'a Ledger,
+}
+
 impl Syncer<'_> {
-    /// Looks at the side that `direction` leads from.
     pub(super) fn changed(
         &mut self,
         direction: Direction,
         units: &[(&String, &Unit)],
     ) -> Vec<Changed> {
-        let (tree, began) = (&self.sides(direction).0.tree, SystemTime::now());
-        let look = |walker: &mut Walker<'_>, (key, unit): &(&String, &Unit)| {
-            self.look(direction, walker, key, unit, began)
-        };
-        let units = units.par_iter().with_min_len(UNITS_PER_THREAD);
-        let findings: Vec<_> =
-            units.map_init(|| Walker::new(tree, self.parts()), look).flatten_iter().collect();
+        let tree = &self.sides(direction).0.tree;
+        let findings =
+            Lookout { tree, direction, parts: self.parts(), ledger: &self.ledger }.find(units);
+        self.take_note(findings)
+    }
+
+    pub(super) fn take_note(&mut self, findings: Vec<Finding>) -> Vec<Changed> {
         let mut changed = Vec::new();
         for finding in findings {
             match finding {
@@ -53,23 +62,32 @@ impl Syncer<'_> {
         }
         changed
     }
+}
+
+impl Lookout<'_> {
+    pub fn find(&self, units: &[(&String, &Unit)]) -> Vec<Finding> {
+        let began = SystemTime::now();
+        let look = |walker: &mut Walker<'_>, (key, unit): &(&String, &Unit)| {
+            self.look(walker, key, unit, began)
+        };
+        let units = units.par_iter().with_min_len(UNITS_PER_THREAD);
+        units.map_init(|| Walker::new(self.tree, self.parts), look).flatten_iter().collect()
+    }
 
     fn look(
         &self,
-        direction: Direction,
         walker: &mut Walker<'_>,
         key: &str,
         unit: &Unit,
         began: SystemTime,
     ) -> Option<Finding> {
-        let is_box = direction == Direction::ToHost;
+        let Self { ledger, direction, .. } = *self;
+        let (is_box, entries) = (direction == Direction::ToHost, ledger.units.get(key));
         let stamp = |entry: &Entry| if is_box { entry.boxed } else { entry.host };
-        let recorded = || {
-            let entries = self.ledger.units.get(key).into_iter().flatten();
-            entries.map(|(path, entry)| (path.as_str(), stamp(entry)))
-        };
-        let is_held = is_box && self.ledger.held.contains_key(key);
-        let shape = self.ledger.shapes[direction as usize].get(key).filter(|_| !is_held);
+        let recorded =
+            || entries.into_iter().flatten().map(|(path, entry)| (path.as_str(), stamp(entry)));
+        let is_held = is_box && ledger.held.contains_key(key);
+        let shape = ledger.shapes[direction as usize].get(key).filter(|_| !is_held);
         if shape.is_some_and(|shape| shape.holds(walker, unit, recorded())) {
             return None;
         }
@@ -84,8 +102,8 @@ impl Syncer<'_> {
                 files,
             }));
         }
-        let new = Shape::of(&files, self.parts(), began).filter(|new| Some(new) != shape);
-        let new = new.filter(|_| self.ledger.units.contains_key(key))?;
+        let new =
+            entries.and(Shape::of(&files, self.parts, began)).filter(|new| Some(new) != shape)?;
         Some(Finding::Shape(Change::Shape(key.to_owned(), direction, new)))
     }
 }

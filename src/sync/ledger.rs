@@ -120,7 +120,7 @@ pub enum Change {
     ArrivalsRead,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub store: Option<Digest>,
     pub units: BTreeMap<String, Entries>,

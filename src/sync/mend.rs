@@ -19,14 +19,18 @@ impl Syncer<'_> {
         let tops: BTreeSet<_> = copied.map(|part| part.path.top()).collect();
         let shared = manifest.merges.iter().map(|merge| merge.path.as_str());
         if let Some((area, store)) = self.home.locate(self.harness.store()) {
-            let paths = tops.iter().copied().chain(shared).map(|path| format!("{store}/{path}"));
             let _ = std::fs::set_permissions(
                 &area,
                 std::os::unix::fs::PermissionsExt::from_mode(0o700),
             );
             // Whoever took a permission away at the top has probably done so below too.
-            if paths.filter(|path| reclaim_way_to(&Tree::untrusted(&area, ""), path)).count() > 0 {
-                reclaim(&Tree::untrusted(&area, ""), store);
+            let area = Tree::untrusted(&area, "");
+            let above = area.dir("").is_ok_and(|area| reclaim_way_to(&area, store));
+            let inside = |dir: Dir| {
+                tops.iter().copied().chain(shared).any(|path| reclaim_way_to(&dir, path))
+            };
+            if above || area.dir(store).is_ok_and(inside) {
+                reclaim(&area, store);
             }
         }
         // Whatever the harness wrote through a link is elsewhere in the box home, and stays there.
@@ -68,14 +72,9 @@ fn reclaim_below(dir: &Dir, name: &str, depth: usize) -> bool {
     names.fold(changed, |changed, (name, _)| reclaim_below(&child, &name, depth - 1) || changed)
 }
 
-fn reclaim_way_to(tree: &Tree, path: &str) -> bool {
-    let (mut dir, mut changed) = (tree.dir("").ok(), false);
-    for name in path.split('/').filter(|name| !name.is_empty()) {
-        let Some(parent) = dir else { break };
-        changed |= reclaim_one(&parent, name);
-        dir = parent.open_dir_nofollow(name).ok();
-    }
-    changed
+fn reclaim_way_to(dir: &Dir, path: &str) -> bool {
+    let Some((name, rest)) = path.split_once('/') else { return reclaim_one(dir, path) };
+    reclaim_one(dir, name) | dir.open_dir_nofollow(name).is_ok_and(|dir| reclaim_way_to(&dir, rest))
 }
 
 fn reclaim_one(dir: &Dir, name: &str) -> bool {

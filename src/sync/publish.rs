@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Syncer;
 use super::batch::{StagedUnit, UNITS_PER_BATCH};
-use super::changes::Changed;
+use super::changes::{Changed, Lookout};
 use super::compare::{Comparer, Comparison, Verdict, View, is_log};
 use super::hold::{HeldFiles, Refusal};
-use super::ledger::HoldKind;
+use super::ledger::{HoldKind, Ledger};
 use super::mend::reclaim;
 use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
@@ -22,34 +22,43 @@ use crate::store::{Catalog, Claim, FileEntry, Item, Listing, Unit, UnitFiles, Wa
 
 impl<'a> Syncer<'a> {
     pub(super) fn publish_units(&mut self, prefer_box: &BTreeSet<String>) -> Result<()> {
-        let mut is_tidy = !self.ledger.is_staging || self.host.sweep_staging(self.parts()).is_ok();
+        if self.ledger.is_staging && self.host.sweep_staging(self.parts()).is_ok() {
+            self.ledger.set_staging(false);
+        }
         if self.alone {
             self.mend_store();
             self.put_back_held()?;
         }
-        let mut changed = self.changed_in_box()?;
-        for Changed { unit, files, .. } in changed.iter_mut().filter(|_| self.alone) {
-            if unit.items.iter().filter(|item| reclaim(&self.boxed.tree, &item.path)).count() > 0 {
-                *files = Walker::new(&self.boxed.tree, self.parts()).files(unit);
-            }
-        }
-        // Side files and plans first, so that no transcript arrives before what it refers to.
-        changed.sort_by_key(|changed| Unit::is_conversation(&changed.key));
-        for batch in changed.chunks(UNITS_PER_BATCH) {
-            self.ledger.set_staging(true);
-            self.ledger.write()?;
-            self.publish_batch(batch, prefer_box);
-            is_tidy &= self.host.clear_staging().is_ok();
-        }
-        self.ledger.set_staging(!is_tidy);
+        let (listing, gone) = self.list_box()?;
+        // A new conversation need not wait until every old one has been checked for changes.
+        let is_new =
+            |key: &String| Unit::is_conversation(key) && !self.ledger.units.contains_key(key);
+        let has_new = listing.units.keys().any(is_new);
+        let (later, first): (Vec<_>, Vec<_>) = listing
+            .units
+            .iter()
+            .partition(|(key, _)| has_new && Unit::is_conversation(key) && !is_new(key));
+        let mut changed = self.changed(Direction::ToHost, &first);
+        changed.extend(gone);
+
+        let (tree, parts) = (&self.boxed.tree.clone(), self.parts());
+        let ledger = &if later.is_empty() { Ledger::default() } else { self.ledger.clone() };
+        let lookout = Lookout { tree, direction: Direction::ToHost, parts, ledger };
+        let (published, findings) =
+            rayon::join(|| self.publish_changed(changed, prefer_box), || lookout.find(&later));
+        published?;
+        let changed = self.take_note(findings);
+        self.publish_changed(changed, prefer_box)?;
         self.unnamed_parts.take();
         Ok(())
     }
 
-    fn changed_in_box(&mut self) -> Result<Vec<Changed>> {
+    /// Also returns the units that the box has deleted.
+    fn list_box(&mut self) -> Result<(Listing, Vec<Changed>)> {
         let parts = self.parts();
-        let listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
-        self.strays = listing.strays;
+        let mut listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
+        self.strays = std::mem::take(&mut listing.strays);
+        self.in_box = listing.units.keys().cloned().collect();
         let nothing = HeldFiles::of_unit(&UnitFiles::default(), parts);
         let unreadable: BTreeSet<_> =
             listing.unreadable.iter().map(|(top, _)| format!("{top}/")).collect();
@@ -61,27 +70,45 @@ impl<'a> Syncer<'a> {
             self.hold(key, &anyhow!(refusal), &nothing);
         }
 
-        let mut changed =
-            self.changed(Direction::ToHost, &listing.units.iter().collect::<Vec<_>>());
         let ledger = &self.ledger;
-        if self.alone {
-            let is_gone =
-                |key: &&String| !listing.units.contains_key(*key) && !unreadable.contains(*key);
-            // Refused history that the box has deleted stays held, with its copy, until it is settled.
-            let empty_holds = ledger
-                .held
-                .iter()
-                .filter(|(key, held)| held.copy.is_none() && self.merge_named(key).is_none());
-            let recorded = ledger
-                .units
-                .keys()
-                .filter(|key| unreadable.is_empty() && !ledger.held.contains_key(*key));
-            let gone: BTreeSet<_> =
-                recorded.chain(empty_holds.map(|(key, _)| key)).filter(is_gone).collect();
-            changed.extend(gone.into_iter().map(|key| Changed::gone(key)));
+        let is_gone = |key: &&String| {
+            self.alone && !listing.units.contains_key(*key) && !unreadable.contains(*key)
+        };
+        // Refused history that the box has deleted stays held, with its copy, until it is settled.
+        let empty_holds = ledger
+            .held
+            .iter()
+            .filter(|(key, held)| held.copy.is_none() && self.merge_named(key).is_none());
+        let recorded = ledger
+            .units
+            .keys()
+            .filter(|key| unreadable.is_empty() && !ledger.held.contains_key(*key));
+        let gone: BTreeSet<_> =
+            recorded.chain(empty_holds.map(|(key, _)| key)).filter(is_gone).collect();
+        let gone = gone.into_iter().map(|key| Changed::gone(key)).collect();
+        Ok((listing, gone))
+    }
+
+    fn publish_changed(
+        &mut self,
+        mut changed: Vec<Changed>,
+        prefer_box: &BTreeSet<String>,
+    ) -> Result<()> {
+        for Changed { unit, files, .. } in changed.iter_mut().filter(|_| self.alone) {
+            if unit.items.iter().filter(|item| reclaim(&self.boxed.tree, &item.path)).count() > 0 {
+                *files = Walker::new(&self.boxed.tree, self.parts()).files(unit);
+            }
         }
-        self.in_box = listing.units.into_keys().collect();
-        Ok(changed)
+        // Side files and plans first, so that no transcript arrives before what it refers to.
+        changed.sort_by_key(|changed| Unit::is_conversation(&changed.key));
+        for batch in changed.chunks(UNITS_PER_BATCH) {
+            let has_leftovers = self.ledger.is_staging;
+            self.ledger.set_staging(true);
+            self.ledger.write()?;
+            self.publish_batch(batch, prefer_box);
+            self.ledger.set_staging(self.host.clear_staging().is_err() || has_leftovers);
+        }
+        Ok(())
     }
 
     fn publish_batch(&mut self, batch: &[Changed], prefer_box: &BTreeSet<String>) {

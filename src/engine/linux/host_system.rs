@@ -1,10 +1,10 @@
 //! The host's own system as a box's root: its programs, and the parts of `/etc` that they need.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::LazyLock;
+use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::engine::etc::{Entry, Etc};
@@ -79,6 +79,17 @@ static SYSTEM: LazyLock<Vec<(&Utf8Path, Utf8PathBuf)>> = LazyLock::new(|| {
     dirs.filter_map(|dir| Some((dir, dir.canonicalize_utf8().ok()?))).collect()
 });
 
+/// Directories are mounted. Files are copied, which costs an engine far less than a mount.
+enum Part {
+    Mounted(Utf8PathBuf),
+    Copied(Entry),
+}
+
+static ETC: LazyLock<Vec<(Utf8PathBuf, io::Result<Part>)>> = LazyLock::new(|| {
+    let read = |path: Utf8PathBuf| read_part(&path).transpose().map(|part| (path, part));
+    chosen_parts("/etc".into()).into_iter().filter_map(read).collect()
+});
+
 fn in_system_dir(path: &Utf8Path) -> bool {
     SYSTEM.iter().any(|(dir, real)| path.starts_with(dir) || path.starts_with(real))
 }
@@ -105,14 +116,23 @@ pub fn bring(spec: &BoxSpec, etc: &mut Etc, layout: &mut Layout) -> Result<()> {
     for name in ["hosts", "resolv.conf", "hostname"] {
         let of_host = spec.network.mode == NetworkMode::Host;
         let content = of_host.then(|| fs::read(format!("/etc/{name}")).ok()).flatten();
-        etc.add(name, Entry::File(content.unwrap_or_default()));
+        etc.add(name, Entry::File(content.unwrap_or_default().into()));
     }
     etc.add("nsswitch.conf", Entry::File("passwd: files\ngroup: files\nhosts: files dns\n".into()));
-    for path in chosen_parts("/etc".into()) {
-        bring_part(&path, etc, layout)
-            .with_context(|| format!("cannot bring {path} into the box"))?;
+    for (path, part) in ETC.iter() {
+        let name = path.strip_prefix("/etc")?;
+        match part {
+            Ok(Part::Copied(entry)) => etc.add(name, entry.clone()),
+            Ok(Part::Mounted(real)) => layout.add_read_only(real, path),
+            Err(error) => bail!("cannot bring {path} into the box: {error}"),
+        }
     }
     Ok(())
+}
+
+/// Starts to read what [`bring`] needs, which depends on no plan.
+pub fn read_ahead() {
+    rayon::spawn(|| _ = LazyLock::force(&ETC));
 }
 
 /// The paths beneath `etc` that [`ETC_PARTS`] names and that exist.
@@ -142,20 +162,20 @@ fn chosen_parts(etc: &Utf8Path) -> Vec<Utf8PathBuf> {
     found
 }
 
-/// Directories are mounted. Files are copied, which costs an engine far less than a mount.
-fn bring_part(path: &Utf8Path, etc: &mut Etc, layout: &mut Layout) -> Result<()> {
-    let Ok(real) = path.canonicalize_utf8() else { return Ok(()) };
-    let (name, metadata) = (path.strip_prefix("/etc")?, real.metadata()?);
+fn read_part(path: &Utf8Path) -> io::Result<Option<Part>> {
+    let Ok(real) = path.canonicalize_utf8() else { return Ok(None) };
+    let metadata = real.metadata()?;
     let is_public = metadata.permissions().mode() & 0o004 != 0;
-    if in_system_dir(&real) {
+    Ok(if in_system_dir(&real) {
         // Programs learn the time zone's name from where `localtime` points.
-        etc.add(name, Entry::Link(real));
+        Some(Part::Copied(Entry::Link(real)))
     } else if is_public && metadata.is_dir() {
-        layout.add_read_only(real, path);
+        Some(Part::Mounted(real))
     } else if is_public && metadata.is_file() {
-        etc.add(name, Entry::File(fs::read(real)?));
-    }
-    Ok(())
+        Some(Part::Copied(Entry::File(fs::read(real)?.into())))
+    } else {
+        None
+    })
 }
 
 #[cfg(test)]

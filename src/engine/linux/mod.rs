@@ -25,7 +25,7 @@ use camino::Utf8Path;
 
 use self::control::{Channel, Doorway};
 use self::gateway::Gateway;
-pub(super) use self::host_system::covers as host_system_covers;
+pub(super) use self::host_system::{covers as host_system_covers, read_ahead};
 use self::native::NativeBox;
 use self::program::Program;
 pub(super) use self::session::Session;

@@ -16,6 +16,7 @@ mod table;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rayon::prelude::*;
 
 use super::Syncer;
 use super::hold::{HeldFiles, LEFT_OUT, Refusal};
@@ -58,6 +59,16 @@ struct Pass {
 }
 
 impl Job<'_> {
+    fn is_due(&self) -> bool {
+        let (key, syncer) = (self.merge.path.as_str(), self.syncer);
+        let is_settled = || {
+            let stamps = self.host.stamp().ok().zip(self.boxed.stamp().ok()).map(<[_; 2]>::from);
+            stamps.is_some() && stamps == self.state().settled.or(Some([None, None]))
+        };
+        !syncer.home.identity.skipped_merges.iter().any(|skipped| skipped == key)
+            && (syncer.ledger.held.contains_key(key) || !is_settled())
+    }
+
     /// Adds to `total` what must be counted even if a later pass fails.
     fn run(&self, total: &mut Pass) -> Result<Pass> {
         for number in 1..=MAX_PASSES {
@@ -100,42 +111,50 @@ impl Job<'_> {
     }
 }
 
-impl Syncer<'_> {
+impl<'a> Syncer<'a> {
     /// A merge that fails changes nothing on the host, and the others go on.
     pub(in crate::sync) fn merge_all(&mut self, prefer_box: &BTreeSet<String>) {
-        for merge in self.harness.manifest.enabled_merges() {
+        let job = |merge: &'a Merge| {
             let key = merge.path.as_str();
-            if self.home.identity.skipped_merges.iter().any(|skipped| skipped == key) {
-                continue;
-            }
             let (host, boxed) = (self.host.shared(key), self.boxed.shared(key));
-            let job = Job { syncer: self, merge, host, boxed, forced: prefer_box.contains(key) };
-            let settled = job.state().settled;
-            let stamps = job.host.stamp().ok().zip(job.boxed.stamp().ok()).map(<[_; 2]>::from);
-            let is_settled = stamps.is_some() && stamps == settled.or(Some([None, None]));
-            if is_settled && !self.ledger.held.contains_key(key) {
-                continue;
-            }
+            Job { syncer: self, merge, host, boxed, forced: prefer_box.contains(key) }
+        };
+        let jobs: Vec<_> = self
+            .harness
+            .manifest
+            .enabled_merges()
+            .map(|merge| (merge, job(merge)))
+            .filter(|(_, job)| job.is_due())
+            .collect();
+        // Side by side, they share their waits for the disk.
+        let run = |(merge, job): (&'a Merge, Job<'_>)| {
             let mut total = Pass::default();
-            let outcome = job
-                .run(&mut total)
-                .with_context(|| format!("cannot merge {}", self.host.tree.path(key)));
-            self.arrival.prompts += if merge.prompts { total.added_to_host } else { 0 };
-            self.report.missing.append(&mut total.missing);
-            let box_stamp = self.boxed.shared(key).stamp().ok().flatten();
-            let files = HeldFiles::of_shared(key, box_stamp, merge.format);
-            match outcome.and_then(|pass| self.conclude_merge(merge, pass, &files)) {
-                Ok(()) => self.release(key, &files),
-                Err(error) if error.is::<InUse>() && !self.alone => self.report.deferred = true,
-                // The box has nothing to give, so nothing is waiting.
-                Err(error)
-                    if box_stamp.is_none() || box_stamp == settled.and_then(|[_, boxed]| boxed) =>
-                {
-                    self.release(key, &files);
-                    self.report.warnings.push(one_line(&error));
-                }
-                Err(error) => self.hold(key, &error, &files),
+            (merge, job.run(&mut total), total)
+        };
+        for (merge, outcome, total) in jobs.into_par_iter().map(run).collect::<Vec<_>>() {
+            self.account_for(merge, outcome, total);
+        }
+    }
+
+    fn account_for(&mut self, merge: &Merge, outcome: Result<Pass>, mut total: Pass) {
+        let key = merge.path.as_str();
+        let outcome = outcome.with_context(|| format!("cannot merge {}", self.host.tree.path(key)));
+        self.arrival.prompts += if merge.prompts { total.added_to_host } else { 0 };
+        self.report.missing.append(&mut total.missing);
+        let settled = self.ledger.merges.get(key).and_then(|state| state.settled);
+        let box_stamp = self.boxed.shared(key).stamp().ok().flatten();
+        let files = HeldFiles::of_shared(key, box_stamp, merge.format);
+        match outcome.and_then(|pass| self.conclude_merge(merge, pass, &files)) {
+            Ok(()) => self.release(key, &files),
+            Err(error) if error.is::<InUse>() && !self.alone => self.report.deferred = true,
+            // The box has nothing to give, so nothing is waiting.
+            Err(error)
+                if box_stamp.is_none() || box_stamp == settled.and_then(|[_, boxed]| boxed) =>
+            {
+                self.release(key, &files);
+                self.report.warnings.push(one_line(&error));
             }
+            Err(error) => self.hold(key, &error, &files),
         }
     }
 

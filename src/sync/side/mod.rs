@@ -14,7 +14,7 @@ use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
 use self::staging::Staging;
-use crate::files::{Stamp, Tree, Unsynced, found, private_file, split, write_step};
+use crate::files::{Digest, Stamp, Tree, Unsynced, found, private_file, split, write_step};
 use crate::manifest::Part;
 use crate::store::database;
 
@@ -169,7 +169,9 @@ impl SharedFile<'_> {
         let mut unsynced = Unsynced::default();
         self.tree.make_dir(split(&self.name).0, &mut unsynced)?;
         let staged = match self.side.staging.name_in_store() {
-            Some(name) => self.path().with_file_name(name),
+            Some(name) => {
+                self.path().with_file_name(format!("{name}-{}", Digest::of(self.name.as_bytes())))
+            }
             None => self.side.staging_path(&self.name, &mut unsynced)?,
         };
         found(std::fs::remove_file(&staged))?;
