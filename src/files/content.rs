@@ -83,7 +83,7 @@ impl std::fmt::Display for Digest {
 
 pub fn digest(reader: impl Read) -> io::Result<Digest> {
     let mut hasher = Xxh3::new();
-    io::copy(&mut io::BufReader::with_capacity(128 << 10, reader), &mut hasher)?;
+    io::copy(&mut io::BufReader::with_capacity(64 << 10, reader), &mut hasher)?;
     Ok(Digest(hasher.digest()))
 }
 

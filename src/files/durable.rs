@@ -3,6 +3,7 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
@@ -12,13 +13,16 @@ const SYNCS_AT_ONCE: usize = 32;
 
 /// Files and directories that were written and not yet synced. They are synced side by side,
 /// which a journalling file system answers with one commit.
-#[derive(Default)]
-pub struct Unsynced(Vec<File>);
+#[derive(Debug, Default)]
+pub struct Unsynced {
+    waiting: Vec<File>,
+    started: Vec<JoinHandle<io::Result<()>>>,
+}
 
 impl Unsynced {
     pub fn add(&mut self, file: File) -> io::Result<()> {
-        self.0.push(file);
-        if self.0.len() >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
+        self.waiting.push(file);
+        if self.waiting.len() + self.started.len() >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
     }
 
     pub fn add_dir(&mut self, dir: &cap_std::fs::Dir) -> io::Result<()> {
@@ -26,26 +30,29 @@ impl Unsynced {
         let dir = dir.open(".")?.into_std();
         let place = |file: &File| file.metadata().map(|found| (found.dev(), found.ino())).ok();
         // A unit's files land one after the other, so a directory mostly repeats the last.
-        if self.0.last().is_some_and(|last| place(last).is_some() && place(last) == place(&dir)) {
+        if self
+            .waiting
+            .last()
+            .is_some_and(|last| place(last).is_some() && place(last) == place(&dir))
+        {
             return Ok(());
         }
         self.add(dir)
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
-        let Some(last) = self.0.pop() else { return Ok(()) };
-        self.sync_during(|| last.sync_all())?
+    /// Lets the disk work on what has been added, while the caller does something else.
+    pub fn start(&mut self) {
+        let start = |file: File| std::thread::spawn(move || file.sync_all());
+        self.started.extend(self.waiting.drain(..).map(start));
     }
 
-    /// Does `work` while the disk is being waited for.
-    pub fn sync_during<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let files = std::mem::take(&mut self.0);
-        std::thread::scope(|scope| {
-            let waits: Vec<_> = files.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
-            let done = work();
-            waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))?;
-            Ok(done)
-        })
+    pub fn sync(&mut self) -> io::Result<()> {
+        let last = self.waiting.pop();
+        self.start();
+        let own = last.map_or(Ok(()), |file| file.sync_all());
+        let others =
+            self.started.drain(..).map(|wait| wait.join().expect("syncing does not panic"));
+        others.fold(own, io::Result::and)
     }
 }
 

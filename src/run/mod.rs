@@ -117,7 +117,7 @@ fn tear_down(
     syncer.confirm_shared(began, &plan.asked)?;
     // Removing directories can wait for the disk as long as publishing does.
     let (removed, receipt) = beside(
-        || if has_stopped { record.remove() } else { Ok(()) },
+        || if has_stopped { settle::clear_away(&record, ui) } else { Ok(()) },
         || settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick),
     );
     removed.unwrap_or_else(|error| ui.warn(one_line(&error)));

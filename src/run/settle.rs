@@ -13,16 +13,18 @@ use crate::error::one_line;
 use crate::manifest::Harness;
 use crate::profile::login;
 use crate::state::{BoxHome, RunRecord, State, scratch_of};
-use crate::sync::{Syncer, unknown_paths};
+use crate::sync::Syncer;
 use crate::ui::Ui;
 
 /// Clears away the runs whose agbox is gone, and says whether no box is left on this home.
-/// `stopped` is one that is known to have ended, and is left for the caller to remove.
+/// `stopped` is one that is known to have ended, and is left for the caller to clear away.
 pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Result<bool> {
     let mut alone = true;
     for run in home.runs()? {
         let is_stopped = stopped.is_some_and(|stopped| stopped.dir == run.dir);
-        if run.live && !is_stopped {
+        if is_stopped {
+            continue;
+        } else if run.live {
             alone = false;
             continue;
         }
@@ -35,18 +37,21 @@ pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Resu
                     Duration::from_secs(info.grace_seconds),
                 )
             };
-            if !is_stopped && let Err(error) = stop() {
+            if let Err(error) = stop() {
                 ui.error(&error);
                 alone = false;
                 continue;
             }
-            info.guard.check().iter().for_each(|finding| ui.warn(finding));
         }
-        if !is_stopped {
-            run.remove()?;
-        }
+        clear_away(&run, ui)?;
     }
     Ok(alone)
+}
+
+/// For a run whose box has stopped.
+pub fn clear_away(run: &RunRecord, ui: Ui) -> Result<()> {
+    run.info.iter().flat_map(|info| info.guard.check()).for_each(|finding| ui.warn(finding));
+    run.remove()
 }
 
 /// Publishes, and makes the receipt for all that has happened since `tick`.
@@ -64,8 +69,7 @@ pub fn publish(
             .warnings
             .push(format!("the login made in this box stays in it: {}", one_line(&error)));
     }
-    let strays = syncer.strays().iter().map(|stray| harness.store().join(stray));
-    let mut unclassified: Vec<_> = unknown_paths(home, harness).into_iter().chain(strays).collect();
+    let mut unclassified = syncer.unclassified();
     unclassified.retain(|path| syncer.ledger.first_time(path.as_str()));
     syncer.ledger.save()?;
     home.set_unsettled(!syncer.is_alone() || !syncer.ledger.held.is_empty())?;

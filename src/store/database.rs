@@ -133,6 +133,8 @@ fn defended(mut connection: Connection) -> Result<Connection> {
 }
 
 pub fn check_integrity(connection: &Connection) -> Result<()> {
+    // It reads each page once, so a cache would only be memory to clear and fill.
+    connection.pragma_update(None, "cache_size", 2)?;
     let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
     Ok(())

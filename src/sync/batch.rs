@@ -32,7 +32,8 @@ fn entry(file: &Staged<'_>, direction: Direction) -> Entry {
 }
 
 impl Syncer<'_> {
-    /// Returns how each unit fared. On the host it has then been synced and read back.
+    /// Returns how each unit fared. On the host it has then been read back, and is on the disk once
+    /// the ledger has been written.
     pub(super) fn land_batch(
         &mut self,
         units: &[StagedUnit<'_>],
@@ -62,22 +63,22 @@ impl Syncer<'_> {
         let (_, to) = self.sides(direction);
         let land_share = |share: &[StagedUnit<'_>]| {
             let mut unsynced = Unsynced::default();
-            let mut outcomes: Vec<_> =
+            let outcomes: Vec<_> =
                 share.iter().map(|unit| land(&unit.files, to, &mut unsynced)).collect();
-            let read_back = || {
-                let landed = share.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok());
-                for (unit, outcome) in landed.filter(|_| to.is_host()) {
-                    *outcome = unit.files.iter().try_for_each(|file| file.verify(to));
-                }
-            };
-            // Were the ledger to reach the disk first, a lost rename would read as a deletion.
-            unsynced.sync_during(read_back).map(|()| outcomes)
+            (outcomes, unsynced)
         };
         // On the host the order matters, as a harness may be looking.
         let share = if to.is_host() { units.len() } else { UNITS_PER_THREAD };
-        let shares =
-            units.par_chunks(share).map(land_share).collect::<std::io::Result<Vec<_>>>()?;
-        let outcomes: Vec<_> = shares.into_iter().flatten().collect();
+        let (outcomes, unsynced): (Vec<_>, Vec<_>) =
+            units.par_chunks(share).map(land_share).unzip();
+        unsynced.into_iter().for_each(|unsynced| self.ledger.write_only_after(unsynced));
+        let mut outcomes: Vec<_> = outcomes.into_iter().flatten().collect();
+        for (unit, outcome) in units.iter().zip(&mut outcomes) {
+            if outcome.is_ok() && direction == Direction::ToHost {
+                *outcome = unit.files.iter().try_for_each(|file| file.verify(&self.host));
+            }
+        }
+
         let landed: Vec<_> =
             units.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).collect();
         self.ledger.notes.retain(|note| landed.iter().all(|(unit, _)| unit.key != note.key));

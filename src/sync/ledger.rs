@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::side::Direction;
-use crate::files::{Digest, Stamp, found, json_lines, private_file, replace_file, write_step};
+use crate::files::{
+    Digest, Stamp, Unsynced, found, json_lines, private_file, replace_file, write_step,
+};
 use crate::state::{FORMAT, check_format};
 use crate::store::Shape;
 
@@ -120,7 +122,7 @@ pub enum Change {
     ArrivalsRead,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Ledger {
     pub store: Option<Digest>,
     pub units: BTreeMap<String, Entries>,
@@ -142,6 +144,10 @@ pub struct Ledger {
     stored_bytes: usize,
     stored_lines: usize,
     unwritten: Vec<u8>,
+    /// What `unwritten` tells of, on its way to the disk.
+    awaited: Vec<Unsynced>,
+    /// Why some of that did not get there. Nothing is written from then on.
+    failure: Option<String>,
 }
 
 impl Ledger {
@@ -209,8 +215,31 @@ impl Ledger {
         first
     }
 
+    /// Starts to sync, and holds back every later write until that is done. Were the ledger to
+    /// reach the disk first, a lost rename would read as a deletion.
+    pub fn write_only_after(&mut self, mut unsynced: Unsynced) {
+        unsynced.start();
+        self.awaited.push(unsynced);
+    }
+
+    /// The part that tells what has changed, for reading while this one is written.
+    pub fn copy_of_units(&self) -> Self {
+        Self {
+            units: self.units.clone(),
+            shapes: self.shapes.clone(),
+            held: self.held.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Appends what was recorded, and returns the file for a caller that needs it synced.
     pub fn write(&mut self) -> Result<Option<std::fs::File>> {
+        if let Some(error) = self.awaited.drain(..).find_map(|mut unsynced| unsynced.sync().err()) {
+            self.failure = Some(error.to_string());
+        }
+        if let Some(failure) = &self.failure {
+            bail!("cannot sync the history to disk: {failure}");
+        }
         if self.unwritten.is_empty() {
             return Ok(None);
         }

@@ -77,6 +77,7 @@ pub struct Syncer<'a> {
     /// The units that the last listing of the box found.
     in_box: BTreeSet<String>,
     strays: Vec<String>,
+    unknown: Vec<Utf8PathBuf>,
     arrival: Arrival,
 }
 
@@ -107,6 +108,7 @@ impl<'a> Syncer<'a> {
             unnamed_parts: OnceLock::new(),
             in_box: BTreeSet::new(),
             strays: Vec::new(),
+            unknown: Vec::new(),
             arrival: Arrival::default(),
         };
         syncer.resolve_notes();
@@ -122,6 +124,8 @@ impl<'a> Syncer<'a> {
         self.merge_all(prefer_box);
         drop(store_lock);
         if self.alone && !self.ledger.lent.is_empty() {
+            // The box keeps its copy until the host's is on the disk.
+            self.ledger.write()?;
             self.return_loans()?;
             let _store_lock = self.lock_store()?;
             self.merge_all(prefer_box);
@@ -158,6 +162,12 @@ impl<'a> Syncer<'a> {
     /// Paths in the box's mounted directories that the manifest does not describe.
     pub fn strays(&self) -> &[String] {
         &self.strays
+    }
+
+    /// The strays and all else that the last publish found no class for, as the box sees them.
+    pub fn unclassified(&self) -> Vec<Utf8PathBuf> {
+        let strays = self.strays.iter().map(|stray| self.harness.store().join(stray));
+        self.unknown.iter().cloned().chain(strays).collect()
     }
 
     pub fn is_alone(&self) -> bool {

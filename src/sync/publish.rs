@@ -15,6 +15,7 @@ use super::mend::reclaim;
 use super::replace::{Presence, make_way, presence};
 use super::side::Direction;
 use super::transfer::Staged;
+use super::unclassified::unknown_paths;
 use super::vet::vet_integrity;
 use crate::files::Unsynced;
 use crate::store::database::InUse;
@@ -42,10 +43,15 @@ impl<'a> Syncer<'a> {
         changed.extend(gone);
 
         let (tree, parts) = (&self.boxed.tree.clone(), self.parts());
-        let ledger = &if later.is_empty() { Ledger::default() } else { self.ledger.clone() };
+        let ledger =
+            &if later.is_empty() { Ledger::default() } else { self.ledger.copy_of_units() };
         let lookout = Lookout { tree, direction: Direction::ToHost, parts, ledger };
-        let (published, findings) =
-            rayon::join(|| self.publish_changed(changed, prefer_box), || lookout.find(&later));
+        let (home, harness) = (self.home, self.harness);
+        let (published, (findings, unknown)) = rayon::join(
+            || self.publish_changed(changed, prefer_box),
+            || (lookout.find(&later), unknown_paths(home, harness)),
+        );
+        self.unknown = unknown;
         published?;
         let changed = self.take_note(findings);
         self.publish_changed(changed, prefer_box)?;
@@ -233,6 +239,7 @@ impl<'a> Syncer<'a> {
             files.push(staged);
         }
 
+        unsynced.start();
         let findings: Vec<_> = files.iter().map(|file| self.examine(file)).collect();
         let claim = self.vet_owner(key, &files, &findings, &host_unit)?;
         let verdict = vet_integrity(&findings).and_then(|()| match forced {

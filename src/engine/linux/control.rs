@@ -16,6 +16,7 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
 
 use crate::engine::network::MAX_PORTS;
 
@@ -101,13 +102,17 @@ impl Channel {
         self.0.set_read_timeout(None)
     }
 
-    /// Ends the conversation even while a thread is reading from a clone.
+    /// Lets the init end.
     pub fn close(&self) {
         let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 
-    pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+    /// Needs a runtime.
+    pub fn inbox(&self) -> io::Result<Inbox<'_>> {
+        // tokio takes only a socket that does not block, but it just reports when this one is readable.
+        self.0.set_nonblocking(true)?;
+        let readiness = tokio::net::UnixStream::from_std(self.0.try_clone()?)?;
+        self.0.set_nonblocking(false).map(|()| Inbox { channel: self, readiness })
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
@@ -154,6 +159,22 @@ impl Channel {
     }
 }
 
+/// A channel's messages as events.
+pub struct Inbox<'a> {
+    channel: &'a Channel,
+    readiness: tokio::net::UnixStream,
+}
+
+impl Inbox<'_> {
+    /// Safe to cancel. The init writes a message in one go, so only its start is waited for.
+    pub async fn next(&self) -> Result<(FromInit, Vec<OwnedFd>)> {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        let peek = || Ok(rustix::net::recv(self.channel, &mut [0], flags)?.0);
+        self.readiness.async_io(Interest::READABLE, peek).await?;
+        self.channel.receive()
+    }
+}
+
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
@@ -161,6 +182,7 @@ impl AsFd for Channel {
 }
 
 impl Drop for Channel {
+    /// A fork of agbox may have the descriptor too.
     fn drop(&mut self) {
         self.close();
     }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::Enclosure;
 use super::console::{Console, UserTerminal};
-use super::control::{Channel, FromInit, Setting, ToInit};
+use super::control::{Channel, FromInit, Inbox, Setting, ToInit};
 use super::gateway::{Gateway, SocketRequest};
 use super::streams::Streams;
 use crate::engine::signals::{Event, Events};
@@ -82,7 +82,7 @@ impl Session {
             terminal.and_then(|terminal| Some(Console::open(terminal, descriptors.next()?)));
         let mut console = console.transpose().context("cannot set up the terminal")?;
         let socket_requests = self.gateway.serve(descriptors)?;
-        let reports = self.reports()?;
+        let reports = self.channel.inbox()?;
         self.channel.send(&ToInit::Start, &[])?;
 
         let ending = self.follow(reports, socket_requests, &mut events, console.as_ref()).await?;
@@ -136,18 +136,9 @@ impl Session {
         }
     }
 
-    fn reports(&self) -> Result<mpsc::Receiver<(FromInit, Vec<OwnedFd>)>> {
-        let channel = self.channel.try_clone()?;
-        let (sender, reports) = mpsc::channel(8);
-        std::thread::Builder::new().spawn(move || {
-            while channel.receive().is_ok_and(|report| sender.blocking_send(report).is_ok()) {}
-        })?;
-        Ok(reports)
-    }
-
     async fn follow(
         &self,
-        mut reports: mpsc::Receiver<(FromInit, Vec<OwnedFd>)>,
+        reports: Inbox<'_>,
         mut socket_requests: mpsc::Receiver<SocketRequest>,
         events: &mut Events,
         console: Option<&Console>,
@@ -157,7 +148,7 @@ impl Session {
         let mut awaiting_sockets = None::<SocketRequest>;
         loop {
             tokio::select! {
-                report = reports.recv() => match report {
+                report = reports.next() => match report.ok() {
                     Some((FromInit::Exited(status), _)) => return Ok(Ending::Exited(status)),
                     Some((FromInit::Failed(reason), _)) => return Err(refusal(
                         reason,
