@@ -132,11 +132,7 @@ fn version(
     }
     let path = Program::find(harness, env, workspace)?.path;
     let (shown, args) = (env.abbreviate(&path), &harness.manifest.program.version_args);
-    // What lies in the workspace may have been written by a box, and is not run on the host.
-    if args.is_empty()
-        || workspace.contains(&path)
-        || workspace.contains(&crate::plan::workspace::resolve(&path))
-    {
+    if args.is_empty() || workspace.can_write(&path) {
         return Ok(shown);
     }
     let ask = || {

@@ -5,6 +5,7 @@ use crate::support::World;
 cases!(each_engine: doctor_passes_on_a_sound_machine_and_names_each_fix);
 cases!(native:
     the_built_in_manifests_are_listed_and_sound,
+    an_argument_that_moves_the_history_is_refused,
     a_bad_manifest_is_an_error_with_file_and_line,
     a_bad_config_is_an_error_with_file_and_line,
     flags_beat_variables_which_beat_the_config,
@@ -20,6 +21,13 @@ fn doctor_passes_on_a_sound_machine_and_names_each_fix(world: &World) {
     doctor().with(&["--json"]).succeeds().json();
     world.write(".config/agbox/manifests/broken.toml", "nonsense");
     doctor().exits(1).prints("broken.toml");
+}
+
+fn an_argument_that_moves_the_history_is_refused(world: &World) {
+    for flag in [&["--profile", "work"][..], &["--profile=work"]] {
+        let run = world.agbox(&["run", "omp", "--engine", "native", "--"]).passing(flag);
+        run.exits(125).says("set OMP_PROFILE instead");
+    }
 }
 
 fn the_built_in_manifests_are_listed_and_sound(world: &World) {

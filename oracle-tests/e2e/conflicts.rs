@@ -117,4 +117,11 @@ fn gc_keeps_the_users_own_work(world: &World) {
     world.shell(work).succeeds();
     world.agbox(&["gc"]).succeeds();
     world.shell("cat ~/.gemini/antigravity-cli/scratch/notes").succeeds().prints("MyDraft");
+
+    let blog = world.mkdir("blog");
+    let stray = "cd ~/.gemini/antigravity-cli; mkdir -p annotations; echo MyList >annotations/list";
+    world.shell(stray).at(&blog).succeeds();
+    for gc in [&["gc", "--dry-run"][..], &["gc"]] {
+        world.agbox(gc).succeeds().says("annotations/list");
+    }
 }

@@ -32,6 +32,7 @@ cases!(native:
     a_conversation_belongs_to_its_first_workspace,
     a_read_only_store_loses_nothing,
     a_full_disk_loses_nothing,
+    what_is_past_a_limit_is_refused_within_a_memory_cap,
 );
 
 fn a_conversation_arrives_with_its_companions(world: &World) {
@@ -232,6 +233,19 @@ fn a_full_disk_loses_nothing(world: &World) {
         let fill = || drop(world.sh("cat /dev/zero >~/.gemini/filler || true"));
         assert_nothing_is_lost_while(world, fill, || drop(world.sh("rm ~/.gemini/filler")));
     });
+}
+
+fn what_is_past_a_limit_is_refused_within_a_memory_cap(world: &World) {
+    let abuse = "run=cd ~/.gemini/antigravity-cli; truncate -s 1T conversations/huge.db; \
+                 truncate -s 1T cache/projects.json; truncate -s +300M history.jsonl; echo >>history.jsonl";
+    let run = world
+        .run(&[])
+        .acting("type=sound")
+        .acting(abuse)
+        .prefixed(&["prlimit", "--data=200000000"]);
+    run.exits(75).says("over 8 GiB").says("projects.json is held").says("a record was left out");
+    assert_eq!(world.conversations(), ["sound"]);
+    assert_eq!(world.logged(), ["sound"]);
 }
 
 fn assert_nothing_is_lost_while(world: &World, begin: impl Fn(), end: impl Fn()) {

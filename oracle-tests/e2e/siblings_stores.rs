@@ -128,6 +128,14 @@ fn variables_move_each_store(world: &World) {
             "~/.omp/profiles/p/agent",
             "~/.omp/profiles/p/agent/sessions",
         ),
+        (
+            Kind::Omp,
+            "PI_PROFILE",
+            "q",
+            "~/.omp/profiles/q/agent",
+            "~/.omp/profiles/q/agent/sessions",
+        ),
+        (Kind::Omp, "OMP_PROFILE", "default", "~/.omp/agent", "~/.omp/agent/sessions"),
         (Kind::Omp, "XDG_DATA_HOME", "{root}/d", "~/.omp/agent", "{root}/d/omp/sessions"),
     ];
     for (kind, variable, value, settings, conversations) in moves {

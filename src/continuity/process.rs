@@ -13,7 +13,6 @@ use nix::unistd::Pid;
 
 use super::Desk;
 use crate::history::one_line;
-use crate::plan::workspace::resolve;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 8 << 20;
@@ -21,12 +20,8 @@ const MAX_COMPLAINT_CHARS: usize = 300;
 
 /// `program` with the user's variables, but a `PATH` that names nothing that a box can write.
 pub fn command(desk: &Desk<'_>, program: &str) -> Command {
-    let is_safe = |dir: &&str| {
-        let dir = Utf8Path::new(dir);
-        dir.is_absolute()
-            && !desk.workspace.contains(dir)
-            && !desk.workspace.contains(&resolve(dir))
-    };
+    let is_safe =
+        |dir: &&str| dir.starts_with('/') && !desk.workspace.can_write(Utf8Path::new(dir));
     let path = desk.env.var("PATH").unwrap_or_default().split(':').filter(is_safe);
     let path: Vec<&str> = path.chain(["/usr/bin", "/bin"]).collect();
     let mut command = Command::new(program);

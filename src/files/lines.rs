@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use rayon::prelude::*;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::without_bom;
@@ -47,6 +48,13 @@ impl<R: Read> Lines<R> {
         let text = without_bom(&self.line).trim_ascii();
         Ok(Some(Line { text, too_long, terminated: terminated || too_long, end: self.offset }))
     }
+}
+
+/// Adds to one of agbox's own logs. Each line starts with its newline, so a torn one never spoils
+/// the next.
+pub fn push_json_line(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    bytes.push(b'\n');
+    serde_json::to_writer(bytes, value).expect("strings and numbers are valid JSON");
 }
 
 /// The values in one of agbox's own logs, in order. A line that a crash cut short gives `None`.

@@ -11,7 +11,7 @@ mod tree;
 pub use content::{Digest, Stamp, copy, digest};
 pub use directory::{Entries, Revision, Sight, entries, stamp_in};
 pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
-pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines};
+pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines, push_json_line};
 pub use parallel::{beside, start_workers};
 pub use text::{parse_toml, read_text, without_bom};
 pub use tree::{SET_ASIDE, Tree, split, stamp_of};

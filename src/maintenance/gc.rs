@@ -12,6 +12,7 @@ use crate::plan::lists::LISTS;
 use crate::profile::mirrored_files;
 use crate::run::settle;
 use crate::state::{BoxHome, State, remove_all};
+use crate::store::Listing;
 use crate::sync::kept::{Version, Why};
 use crate::sync::{Classes, Ledger, Syncer};
 use crate::ui::{Ui, count};
@@ -99,10 +100,7 @@ fn collect_home(
         let tick = syncer.ledger.next_tick();
         let receipt = settle::publish(syncer, home, harness, &BTreeSet::new(), tick)?;
         receipt.print_recovered(harness, env, ui);
-        let strays = syncer.strays().first().filter(|_| !options.force);
-        let stray =
-            strays.map(|path| format!("it has {path}, which is nowhere else; --force drops it"));
-        let reason = reason_to_keep(home, harness, env, options).or(stray);
+        let reason = reason_to_keep(home, harness, env, options);
         if reason.is_none() {
             home.remove_whole()?;
         }
@@ -147,10 +145,14 @@ fn only_here(home: &BoxHome, harness: &Harness) -> Vec<Utf8PathBuf> {
     let unmerged = unmerged
         .map(|merge| harness.store().join(merge.path.as_str()))
         .filter(|path| home.stamp(path).is_some());
+    let listing =
+        home.tree(harness.store()).and_then(|tree| Listing::read(&tree, &manifest.parts, |_| true));
+    let strays = listing.into_iter().flat_map(|listing| listing.strays);
     home.areas()
         .iter()
         .flat_map(|(place, _)| classes.outside(home, place))
         .chain(unmerged)
+        .chain(strays.map(|stray| harness.store().join(stray)))
         .collect()
 }
 

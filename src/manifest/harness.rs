@@ -20,6 +20,17 @@ pub enum RootCandidate {
     IfPresent { if_present: String },
 }
 
+/// How the harness reads a variable of its roots, where that is not just by its name.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RootVariable {
+    /// Read when the variable is not defined at all.
+    pub fallback: Option<String>,
+    /// Values that count as none.
+    #[serde(default)]
+    pub unset: Vec<String>,
+}
+
 /// Where a harness keeps its files. Stored with a box home, so that recovery finds the same store
 /// whatever the variables are by then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +59,9 @@ impl Harness {
             slugs: Slugs { home: resolved(&env.user.home), temp: resolved(&temp) },
         };
         for (name, candidates) in &manifest.roots {
-            let Some((path, variables)) = candidates.iter().find_map(|one| one.expand(env)) else {
+            let Some((path, variables)) =
+                candidates.iter().find_map(|one| one.expand(&manifest, env))
+            else {
                 let headline = format!("{}: no path for root `{name}`", manifest.locate("[roots]"));
                 return Err(refusal(headline, "end its list with a path that needs no variable"));
             };
@@ -92,7 +105,11 @@ impl RootCandidate {
         template
     }
 
-    fn expand(&self, env: &Environment) -> Option<(Utf8PathBuf, BTreeMap<String, String>)> {
+    fn expand(
+        &self,
+        manifest: &Manifest,
+        env: &Environment,
+    ) -> Option<(Utf8PathBuf, BTreeMap<String, String>)> {
         let mut variables = BTreeMap::new();
         let mut names = Vec::new();
         for name in self.template().split('/') {
@@ -100,8 +117,15 @@ impl RootCandidate {
                 names.push(name);
                 continue;
             };
-            names.push(env.var(variable)?);
-            variables.insert(variable.to_owned(), env.var(variable)?.to_owned());
+            let rules = manifest.variables.get(variable);
+            let fallback = rules.and_then(|rules| rules.fallback.as_deref());
+            let source = fallback.filter(|_| !env.vars.contains_key(variable)).unwrap_or(variable);
+            let is_set = |value: &&str| {
+                rules.is_none_or(|rules| rules.unset.iter().all(|unset| unset != value))
+            };
+            let value = env.var(source).filter(is_set)?;
+            names.push(value);
+            variables.insert(variable.to_owned(), value.to_owned());
         }
         let path = env.absolute(&names.join("/"));
         (matches!(self, Self::Always(_)) || path.exists()).then_some((path, variables))

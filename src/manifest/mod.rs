@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use harness::{Harness, RootCandidate, Roots};
+pub use harness::{Harness, RootCandidate, RootVariable, Roots};
 pub use history::{
     Conversation, FieldType, Lock, LockKind, Merge, MergeFormat, Part, PartKind, Table,
 };
@@ -41,6 +41,8 @@ pub struct Manifest {
     pub default: bool,
     pub program: Program,
     pub roots: BTreeMap<String, Vec<RootCandidate>>,
+    #[serde(default, rename = "variable")]
+    pub variables: BTreeMap<String, RootVariable>,
     #[serde(default)]
     pub conversation: Conversation,
     #[serde(rename = "mount")]
@@ -86,6 +88,9 @@ pub struct Program {
     /// Arguments whose value names a conversation.
     #[serde(default)]
     pub resume_flags: Vec<String>,
+    /// Arguments that move the history, each with what to do instead.
+    #[serde(default)]
+    pub refused_flags: BTreeMap<String, String>,
     /// The instructions file that the harness reads in a workspace.
     pub rules_file: Option<String>,
     #[serde(default = "default_grace_seconds")]
@@ -145,7 +150,8 @@ impl Manifest {
     /// The variables that can move a root.
     pub fn root_variables(&self) -> impl Iterator<Item = &str> {
         let names = self.roots.values().flatten().flat_map(|root| root.template().split('/'));
-        names.filter_map(|name| name.strip_prefix('$'))
+        let fallbacks = self.variables.values().filter_map(|variable| variable.fallback.as_deref());
+        names.filter_map(|name| name.strip_prefix('$')).chain(fallbacks)
     }
 
     /// Like [`Self::locate`], for a whole string value.

@@ -6,8 +6,10 @@ mod describe;
 pub mod guard;
 pub mod lists;
 mod mounts;
+mod places;
 pub mod program;
 pub mod repository;
+mod subject;
 mod variables;
 pub mod workspace;
 
@@ -15,26 +17,25 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
-use self::config::{HistoryMode, Settings};
+use self::config::Settings;
 use self::guard::Guard;
 use self::mounts::{Generated, Mounts};
+pub use self::places::shared_directories;
+use self::places::{mount_history, mount_spellings, mount_ssh_agent, mount_workspace};
 use self::program::Program;
-use self::repository::Repository;
-use self::variables::Variables;
-use self::workspace::{Workspace, resolve};
+pub use self::subject::Subject;
+use self::workspace::resolve;
 use crate::engine::{BoxSpec, Limits, Mount, Network, Root};
 use crate::environment::Environment;
 use crate::error::refusal;
-use crate::manifest::{Harness, Library, SlugEncoding};
+use crate::manifest::{Harness, Library};
 use crate::profile::Profile;
 use crate::state::{BoxHome, Identity, State};
 
 /// In the box home: links to the harness and its interpreter, first on the box's `PATH`.
 pub const COMMAND_DIR: &str = ".agbox/bin";
-const LINKABLE_CONFIG: [&str; 4] = ["*", "manifests/*", "profiles/*", "profiles/*/profile.toml"];
-const SSH_AGENT_SOCKET: &str = ".agbox/ssh-agent.sock";
 
 /// What the user asked for.
 #[derive(Clone, Debug, Default)]
@@ -48,51 +49,6 @@ pub struct Request {
     /// The `allow` rules do not bring the harness's own hosts with them.
     pub allowed_only: bool,
     pub extra_mounts: Vec<Mount>,
-}
-
-/// The harness, workspace and settings that a command is about.
-pub struct Subject {
-    pub harness: Harness,
-    pub workspace: Workspace,
-    pub settings: Settings,
-}
-
-impl Subject {
-    pub fn resolve(harness: Option<&str>, flags: Settings, env: &Environment) -> Result<Self> {
-        let workspace = Workspace::find(env)?;
-        let settings = flags.resolve(env, &workspace)?;
-        let harness = Library::open(env)?.harness(harness.or(settings.harness.as_deref()), env)?;
-        Ok(Self { harness, workspace, settings })
-    }
-
-    /// The directories that no box may have, with what each is. Fails if the workspace is one.
-    pub fn check_workspace(&self, env: &Environment) -> Result<Vec<(Utf8PathBuf, String)>> {
-        let own = [
-            (env.state_dir(), "agbox's state"),
-            (env.config_dir(), "agbox's config"),
-            (env.cache_dir(), "agbox's cache"),
-        ];
-        let mut private: Vec<_> = own.map(|(dir, what)| (dir, what.to_owned())).into();
-        // A box that could edit what a link here leads to could widen what the next box gets.
-        let linked = lists::expand(&env.config_dir(), &LINKABLE_CONFIG.map(str::to_owned));
-        private.extend(
-            linked
-                .into_iter()
-                .filter(|path| path.is_symlink())
-                .map(|path| (path, "agbox's config".to_owned())),
-        );
-        let library = Library::open(env)?;
-        let others = library
-            .names()
-            .filter(|name| *name != self.harness.name())
-            .filter_map(|name| library.harness(Some(name), env).ok());
-        let store = |harness: &Harness| {
-            (harness.store().to_owned(), format!("the store of {}", harness.name()))
-        };
-        private.push(store(&self.harness));
-        private.extend(others.map(|harness| store(&harness)));
-        self.workspace.check(env, &private).map(|()| private)
-    }
 }
 
 pub struct Plan {
@@ -116,6 +72,9 @@ pub struct Plan {
 impl Plan {
     pub fn new(subject: Subject, request: &Request, env: &Environment) -> Result<Self> {
         let private = subject.check_workspace(env)?;
+        if !request.shell {
+            check_arguments(&subject.harness, &request.args)?;
+        }
         let Subject { harness, workspace, settings } = subject;
         let profile = Profile::open(env, settings.profile.as_deref())?;
         let home = State::new(env).box_home(Identity {
@@ -202,83 +161,6 @@ impl Plan {
     }
 }
 
-/// The host's directories that a `shared` box gets whole.
-pub fn shared_directories(harness: &Harness) -> BTreeSet<Utf8PathBuf> {
-    let manifest = &harness.manifest;
-    let patterns = manifest.parts.iter().filter(|part| part.is_shareable()).map(|part| &part.path);
-    patterns
-        .chain(&manifest.conversation.lock)
-        .map(|pattern| harness.store().join(pattern.top()))
-        .collect()
-}
-
-fn mount_history(mounts: &mut Mounts<'_>, home: &BoxHome, harness: &Harness) {
-    home.areas().into_iter().for_each(|(target, source)| mounts.add(source, target, true));
-    if home.identity.history == HistoryMode::Shared {
-        shared_directories(harness)
-            .into_iter()
-            .for_each(|dir| mounts.add(resolve(&dir), dir, true));
-    }
-    for seed in harness.manifest.seeds.iter().filter(|seed| seed.is_system_file()) {
-        mounts.add_generated(Utf8Path::new(&seed.path), seed.content.clone().into_bytes(), 0o644);
-    }
-}
-
-fn mount_workspace(mounts: &mut Mounts<'_>, workspace: &Workspace, cwd: &Utf8Path) -> Guard {
-    mounts.add(&workspace.resolved, &workspace.resolved, true);
-    let repository = Repository::at(&workspace.resolved);
-    // Also when it is inside the workspace: as a mount point it cannot be swapped for a copy.
-    repository
-        .iter()
-        .for_each(|repository| mounts.add(&repository.common_dir, &repository.common_dir, true));
-    Guard::new(workspace, cwd, repository.as_ref())
-}
-
-fn mount_ssh_agent(
-    mounts: &mut Mounts<'_>,
-    public: &mut Variables,
-    env: &Environment,
-) -> Result<()> {
-    let socket =
-        env.var("SSH_AUTH_SOCK").and_then(|socket| Utf8Path::new(socket).canonicalize_utf8().ok());
-    let socket = socket.ok_or_else(|| {
-        refusal("SSH_AUTH_SOCK names no SSH agent", "start one, or drop --ssh-agent")
-    })?;
-    let target = env.user.home.join(SSH_AGENT_SOCKET);
-    public.insert("SSH_AUTH_SOCK".to_owned(), target.to_string());
-    mounts.add(socket, target, true);
-    mounts.show(&env.user.home.join(".ssh/known_hosts"));
-    Ok(())
-}
-
-/// Harnesses key history by `PWD`, by the resolved directory, or by its place below `HOME` or
-/// `TMPDIR`. A box has none of the host's links, so each spelling is a mount of its own.
-fn mount_spellings(
-    mounts: &mut Mounts<'_>,
-    public: &mut Variables,
-    home: &BoxHome,
-    harness: &Harness,
-    env: &Environment,
-) {
-    let (workspace, slugs) = (&home.identity.workspace, &harness.roots.slugs);
-    mounts.add_spelling(&workspace.resolved, &workspace.logical);
-    if let Some((link, target)) = &workspace.shortcut {
-        mounts.add_spelling(target, link);
-        mounts.add(target, link, true);
-    }
-    mounts.add_spelling(&env.user.home, &slugs.home);
-    mounts.add_spelling(&slugs.home, &env.user.home);
-    public.insert("PWD".to_owned(), env.cwd.to_string());
-    public.insert("HOME".to_owned(), env.user.home.to_string());
-    if harness.manifest.conversation.slug == Some(SlugEncoding::HomeRelative) {
-        public.insert("HOME".to_owned(), slugs.home.to_string());
-        public.insert("TMPDIR".to_owned(), slugs.temp.to_string());
-        if slugs.temp != "/tmp" && slugs.temp != slugs.home && !workspace.contains(&slugs.temp) {
-            mounts.add(crate::state::temp_of(mounts.run_dir()), &slugs.temp, true);
-        }
-    }
-}
-
 fn command(
     request: &Request,
     harness: &Harness,
@@ -334,6 +216,22 @@ fn skipped_merges(settings: &Settings, env: &Environment) -> Result<Vec<String>>
     Ok(settings.skip_merge.clone())
 }
 
+fn check_arguments(harness: &Harness, args: &[String]) -> Result<()> {
+    let refused = &harness.manifest.program.refused_flags;
+    let mut flags =
+        args.iter().take_while(|arg| *arg != "--").filter_map(|arg| arg.split('=').next());
+    match flags.find_map(|flag| refused.get_key_value(flag)) {
+        Some((flag, hint)) => Err(refusal(
+            format!(
+                "with {flag}, {} keeps its history where agbox would not save it",
+                harness.name()
+            ),
+            hint,
+        )),
+        None => Ok(()),
+    }
+}
+
 /// A value that does not have the shape of an id is the harness's own business: a title, say.
 fn asked_conversations(harness: &Harness, args: &[String]) -> Vec<String> {
     let manifest = &harness.manifest;
@@ -347,22 +245,4 @@ fn asked_conversations(harness: &Harness, args: &[String]) -> Vec<String> {
     let is_id =
         |text: &&str| manifest.parts.iter().any(|part| part.main && part.path.accepts_id(text));
     apart.chain(joined).filter(is_id).map(str::to_owned).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{scratch, write};
-
-    #[test]
-    fn a_workspace_that_holds_the_linked_config_file_is_refused() {
-        let home = scratch();
-        let env = Environment::for_test(&home.path, &home.path.join("dotfiles"));
-        write(&env.cwd.join("agbox.toml"), "");
-        let check = || Subject::resolve(None, Settings::default(), &env)?.check_workspace(&env);
-        assert!(check().is_ok());
-        std::fs::create_dir_all(env.config_dir()).unwrap();
-        std::os::unix::fs::symlink(env.cwd.join("agbox.toml"), config::config_file(&env)).unwrap();
-        assert!(check().is_err());
-    }
 }

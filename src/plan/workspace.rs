@@ -71,6 +71,11 @@ impl Workspace {
         self.relative(path).is_some()
     }
 
+    /// Whether a box can have written what is at `path`, which the host must then not run.
+    pub fn can_write(&self, path: &Utf8Path) -> bool {
+        self.contains(path) || self.contains(&resolve(path))
+    }
+
     /// The part of `path` below the workspace, in any of its spellings.
     pub fn relative<'a>(&self, path: &'a Utf8Path) -> Option<Cow<'a, Utf8Path>> {
         let by_shortcut = || {

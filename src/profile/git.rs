@@ -9,7 +9,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use crate::environment::Environment;
 use crate::files::{Digest, read_text};
 use crate::plan::lists::{LISTS, matches_any};
-use crate::plan::workspace::{Workspace, resolve};
+use crate::plan::workspace::Workspace;
 
 /// The settings of use that git found in a file, by the digest of that file. Starting git is a
 /// good part of a launch.
@@ -88,10 +88,9 @@ fn ask_git(
     workspace: &Workspace,
     file: &Utf8Path,
 ) -> Result<Option<Vec<(String, String)>>> {
-    // A box can have written a `git` that is inside the workspace.
-    let is_trusted =
-        |git: &Utf8PathBuf| !workspace.contains(git) && !workspace.contains(&resolve(git));
-    let Some(git) = env.find_program("git").filter(is_trusted) else { return Ok(None) };
+    let Some(git) = env.find_program("git").filter(|git| !workspace.can_write(git)) else {
+        return Ok(None);
+    };
     let mut command = Command::new(git);
     command.args(["config", "--file", file.as_str(), "--includes", "--list", "-z"]);
     command.env_clear().envs(&env.vars).current_dir(&env.cwd).stdin(Stdio::null());

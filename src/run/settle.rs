@@ -69,7 +69,7 @@ pub fn publish(
             .warnings
             .push(format!("the login made in this box stays in it: {}", one_line(&error)));
     }
-    let mut unclassified = syncer.unclassified();
+    let mut unclassified = syncer.unclassified().to_vec();
     unclassified.retain(|path| syncer.ledger.first_time(path.as_str()));
     syncer.ledger.save()?;
     home.set_unsettled(!syncer.is_alone() || !syncer.ledger.held.is_empty())?;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{LogLine, MAX_MAP_BYTES, Names, map_entries};
 use super::{Claim, Listing, Unit, Walker};
 use crate::files::{
-    Lines, Stamp, Tree, create_private_dir, json_lines, private_file, replace_file,
+    Lines, Stamp, Tree, create_private_dir, json_lines, private_file, push_json_line, replace_file,
 };
 use crate::manifest::{Harness, MergeFormat, Part};
 use crate::ui::Ui;
@@ -208,13 +208,9 @@ fn remember(state: &Utf8Path, memories: &[Memory]) {
     }
 }
 
-/// Each line starts with its newline, so a torn one never spoils the next.
 fn encode(memories: &[Memory]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for memory in memories {
-        bytes.push(b'\n');
-        serde_json::to_writer(&mut bytes, memory).expect("strings and numbers are valid JSON");
-    }
+    memories.iter().for_each(|memory| push_json_line(&mut bytes, memory));
     bytes
 }
 

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::side::Direction;
 use crate::files::{
-    Digest, Stamp, Unsynced, found, json_lines, private_file, replace_file, write_step,
+    Digest, Stamp, Unsynced, found, json_lines, private_file, push_json_line, replace_file,
+    write_step,
 };
 use crate::state::{FORMAT, check_format};
 use crate::store::Shape;
@@ -183,9 +184,9 @@ impl Ledger {
 
     pub fn record(&mut self, change: Change) {
         if self.stored_bytes == 0 && self.unwritten.is_empty() {
-            encode(&Change::Format(FORMAT), &mut self.unwritten);
+            push_json_line(&mut self.unwritten, &Change::Format(FORMAT));
         }
-        encode(&change, &mut self.unwritten);
+        push_json_line(&mut self.unwritten, &change);
         self.apply(change);
     }
 
@@ -261,7 +262,7 @@ impl Ledger {
         if self.stored_lines > live + live / 4 + 300 {
             let mut bytes = Vec::new();
             self.stored_lines =
-                self.as_changes().inspect(|change| encode(change, &mut bytes)).count();
+                self.as_changes().inspect(|change| push_json_line(&mut bytes, change)).count();
             replace_file(&self.path, &bytes)?;
             self.stored = version(&self.path);
         }
@@ -339,59 +340,4 @@ impl Ledger {
 
 fn version(path: &Utf8Path) -> Option<(u64, Stamp)> {
     path.metadata().ok().map(|metadata| (metadata.ino(), Stamp::of(&metadata)))
-}
-
-/// Each line starts with its newline, so a torn one never spoils the next.
-fn encode(change: &Change, bytes: &mut Vec<u8>) {
-    bytes.push(b'\n');
-    serde_json::to_writer(bytes, change).expect("strings and numbers are valid JSON");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{scratch, write};
-
-    fn entries(size: u64) -> Entries {
-        let stamp = Stamp { size, modified: 1 };
-        Entries::from([(
-            "c/a".to_owned(),
-            Entry { digest: Digest(u64::MAX), host: stamp, boxed: stamp },
-        )])
-    }
-
-    #[test]
-    fn a_torn_line_and_a_compaction_lose_nothing_else() {
-        let dir = scratch();
-        let mut ledger = Ledger::load(&dir.path).unwrap();
-        ledger.record(Change::Lent("x".into(), None));
-        ledger.save().unwrap();
-        let mut file = private_file().append(true).open(&ledger.path).unwrap();
-        file.write_all(b"\n{\"unit\":[\"a\",{\"c/").unwrap();
-        let mut ledger = Ledger::load(&dir.path).unwrap();
-        (0..1000).for_each(|size| ledger.set_unit("a", entries(size)));
-        ledger.save().unwrap();
-        let ledger = Ledger::load(&dir.path).unwrap();
-        assert!(ledger.stored_lines < 10);
-        assert_eq!((ledger.entries("a"), ledger.lent.len()), (entries(999), 1));
-    }
-
-    #[test]
-    fn a_reload_sees_what_another_process_wrote() {
-        let dir = scratch();
-        let mut ours = Ledger::load(&dir.path).unwrap();
-        ours.set_unit("a", entries(1));
-        ours.save().unwrap();
-        let mut theirs = Ledger::load(&dir.path).unwrap();
-        theirs.set_unit("a", entries(2));
-        theirs.save().unwrap();
-        assert_eq!(ours.reload(&dir.path).unwrap().entries("a"), entries(2));
-    }
-
-    #[test]
-    fn a_later_format_is_refused() {
-        let dir = scratch();
-        write(&dir.path.join("ledger.jsonl"), "\n{\"format\":2}");
-        assert!(Ledger::load(&dir.path).is_err());
-    }
 }

@@ -76,8 +76,7 @@ pub struct Syncer<'a> {
     unnamed_parts: OnceLock<Listing>,
     /// The units that the last listing of the box found.
     in_box: BTreeSet<String>,
-    strays: Vec<String>,
-    unknown: Vec<Utf8PathBuf>,
+    unclassified: Vec<Utf8PathBuf>,
     arrival: Arrival,
 }
 
@@ -107,8 +106,7 @@ impl<'a> Syncer<'a> {
             catalog: OnceLock::new(),
             unnamed_parts: OnceLock::new(),
             in_box: BTreeSet::new(),
-            strays: Vec::new(),
-            unknown: Vec::new(),
+            unclassified: Vec::new(),
             arrival: Arrival::default(),
         };
         syncer.resolve_notes();
@@ -159,15 +157,9 @@ impl<'a> Syncer<'a> {
         self.ledger
     }
 
-    /// Paths in the box's mounted directories that the manifest does not describe.
-    pub fn strays(&self) -> &[String] {
-        &self.strays
-    }
-
-    /// The strays and all else that the last publish found no class for, as the box sees them.
-    pub fn unclassified(&self) -> Vec<Utf8PathBuf> {
-        let strays = self.strays.iter().map(|stray| self.harness.store().join(stray));
-        self.unknown.iter().cloned().chain(strays).collect()
+    /// What the last publish found that the manifest does not class, as the box sees it.
+    pub fn unclassified(&self) -> &[Utf8PathBuf] {
+        &self.unclassified
     }
 
     pub fn is_alone(&self) -> bool {

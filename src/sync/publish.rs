@@ -51,7 +51,8 @@ impl<'a> Syncer<'a> {
             || self.publish_changed(changed, prefer_box),
             || (lookout.find(&later), unknown_paths(home, harness)),
         );
-        self.unknown = unknown;
+        let strays = listing.strays.iter().map(|stray| harness.store().join(stray));
+        self.unclassified = unknown.into_iter().chain(strays).collect();
         published?;
         let changed = self.take_note(findings);
         self.publish_changed(changed, prefer_box)?;
@@ -62,8 +63,7 @@ impl<'a> Syncer<'a> {
     /// Also returns the units that the box has deleted.
     fn list_box(&mut self) -> Result<(Listing, Vec<Changed>)> {
         let parts = self.parts();
-        let mut listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
-        self.strays = std::mem::take(&mut listing.strays);
+        let listing = Listing::read(&self.boxed.tree, parts, |part| self.is_copied(part))?;
         self.in_box = listing.units.keys().cloned().collect();
         let nothing = HeldFiles::of_unit(&UnitFiles::default(), parts);
         let unreadable: BTreeSet<_> =

@@ -187,7 +187,7 @@ impl Ignore {
             lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
                 let pattern = line.strip_prefix('!').unwrap_or(line).trim();
                 (
-                    pattern.trim_start_matches("./").trim_matches('/').to_owned(),
+                    with_plain_stars(pattern.trim_start_matches("./").trim_matches('/')),
                     !line.starts_with('!'),
                 )
             });
@@ -207,6 +207,15 @@ impl Ignore {
     }
 }
 
+/// To Docker, `**` crosses directories also where the rest of a name follows it.
+fn with_plain_stars(pattern: &str) -> String {
+    let plain = |name: &str| match name.strip_prefix("**").filter(|rest| !rest.is_empty()) {
+        Some(rest) => format!("**/*{rest}"),
+        None => name.to_owned(),
+    };
+    pattern.split('/').map(plain).collect::<Vec<_>>().join("/")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,9 +229,10 @@ mod tests {
 
     #[test]
     fn the_last_matching_ignore_pattern_decides() {
-        let ignore =
-            Ignore::parse("\u{feff}.env\r\n\r\n# keys\r\n**/*.key\r\n/build/\r\n!build/keep");
-        for path in [".env", "a.key", "a/b/c.key", "build", "build/x/y"] {
+        let ignore = Ignore::parse(
+            "\u{feff}.env\r\n\r\n# keys\r\n**/*.key\r\n/build/\r\n**.pem\r\n!build/keep",
+        );
+        for path in [".env", "a.key", "a/b/c.key", "a.pem", "a/b.pem", "build", "build/x/y"] {
             assert!(ignore.excludes(path.into()), "{path}");
         }
         for path in ["a/.env", "build/keep", "build/keep/x", "builder"] {

@@ -82,28 +82,32 @@ impl Client {
             }
             self.request_create(plan).await
         });
-        created
+        let warnings = created
             .map_err(plain)
             .with_context(|| format!("{} cannot create the box", self.facts.flavor))?;
-        Ok(Container { client: self.clone(), name: plan.spec.name.clone(), removed: false })
+        let container =
+            Container { client: self.clone(), name: plan.spec.name.clone(), removed: false };
+        check_limits_hold(&plan.spec.limits, &warnings).map(|()| container)
     }
 
-    async fn request_create(&self, plan: &Plan<'_>) -> Result<()> {
+    /// Returns the engine's warnings.
+    async fn request_create(&self, plan: &Plan<'_>) -> Result<Vec<String>> {
         match self.facts.flavor {
             Flavor::Docker => {
                 let name = Some(plan.spec.name.clone());
                 let options = CreateContainerOptions { name, ..Default::default() };
-                self.api.create_container(Some(options), plan.docker_body()).await?;
+                Ok(self.api.create_container(Some(options), plan.docker_body()).await?.warnings)
             }
             // Podman's Docker-style endpoint turns mounts into command-line text and back, which
             // fails on `,`, `"` or `:` in a path. Its own endpoint keeps them as they are.
             Flavor::Podman => {
                 let (path, body) = ("/v4.0.0/libpod/containers/create", plan.podman_body());
                 let stream = tokio::net::UnixStream::connect(&self.socket).await?;
-                probe::request(stream, Method::POST, path, body.to_string()).await?;
+                let (_, reply) =
+                    probe::request(stream, Method::POST, path, body.to_string()).await?;
+                Ok(serde_json::from_value(reply["Warnings"].clone()).unwrap_or_default())
             }
         }
-        Ok(())
     }
 
     pub fn stop_and_remove(&self, name: &str, grace: Duration) -> Result<()> {
@@ -213,5 +217,32 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         let _ = self.remove();
+    }
+}
+
+/// Where the kernel cannot enforce a limit, an engine makes the box all the same, and only warns.
+fn check_limits_hold(limits: &super::Limits, warnings: &[String]) -> Result<()> {
+    let discarded = warnings.iter().find(|warning| warning.to_lowercase().contains("discarded"));
+    match discarded.filter(|_| *limits != super::Limits::default()) {
+        Some(warning) => Err(crate::error::refusal(
+            format!("the engine cannot enforce a limit: {warning}"),
+            "enable that cgroup controller, or drop the limit",
+        )),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_limits_hold;
+    use crate::engine::Limits;
+
+    #[test]
+    fn a_limit_that_the_engine_discards_is_an_error() {
+        let limits = Limits { memory_bytes: Some(1 << 30), ..Limits::default() };
+        let discarded = ["No memory cgroup is mounted. Limitation discarded.".to_owned()];
+        assert!(check_limits_hold(&limits, &discarded).is_err());
+        assert!(check_limits_hold(&Limits::default(), &discarded).is_ok());
+        assert!(check_limits_hold(&limits, &["Memory limited without swap.".to_owned()]).is_ok());
     }
 }

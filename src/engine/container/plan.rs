@@ -57,6 +57,12 @@ impl Plan<'_> {
         }
     }
 
+    /// An engine's network set-up is much of a start even with no network. Without it there is no
+    /// `/etc/hosts`, which agbox makes only for a box that has its init.
+    fn skips_network(&self) -> bool {
+        self.network() == "none" && !self.is_attached()
+    }
+
     fn is_attached(&self) -> bool {
         matches!(self.process, Process::Command { .. })
     }
@@ -140,8 +146,7 @@ impl Plan<'_> {
                 test: Some(vec!["NONE".into()]),
                 ..Default::default()
             }),
-            // Skips Docker's network set-up, which is much of a start even with no network.
-            network_disabled: Some(self.network() == "none"),
+            network_disabled: Some(self.skips_network()),
             exposed_ports: Some(self.ports().iter().map(|port| format!("{port}/tcp")).collect()),
             tty: Some(self.terminal().is_some()),
             attach_stdin: attached,
@@ -237,7 +242,7 @@ impl Plan<'_> {
             // Podman fills in the mapping for `keep-id` only if there is one to fill.
             "idmappings": self.facts.rootless.then(|| json!({})),
             "manage_password": false,
-            "use_image_hosts": self.network() == "none",
+            "use_image_hosts": self.skips_network(),
             "hostname": etc::hostname(),
             "labels": {LABEL: self.spec.name},
             "healthconfig": {"Test": ["NONE"]},

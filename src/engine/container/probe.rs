@@ -50,7 +50,7 @@ impl Client {
 async fn probe(socket: &Utf8Path) -> Result<(Docker, Facts)> {
     let stream = UnixStream::connect(socket).await?;
     let served_by_root = stream.peer_cred()?.uid() == 0;
-    let headers = request(stream, Method::GET, "/_ping", String::new()).await?;
+    let (headers, _) = request(stream, Method::GET, "/_ping", String::new()).await?;
     let is_podman = headers.contains_key("libpod-api-version");
     let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
     let version = api_version(&headers).context("what answers is neither Docker nor Podman")?;
@@ -89,13 +89,13 @@ fn api_version(headers: &HeaderMap) -> Option<ClientVersion> {
     Some(if theirs < *API_DEFAULT_VERSION { theirs } else { *API_DEFAULT_VERSION })
 }
 
-/// Sends JSON and returns the response's headers.
+/// Sends JSON and returns the response's headers, and its JSON or null.
 pub(super) async fn request(
     stream: UnixStream,
     method: Method,
     path: &str,
     body: String,
-) -> Result<HeaderMap> {
+) -> Result<(HeaderMap, serde_json::Value)> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
@@ -110,10 +110,10 @@ pub(super) async fn request(
         tokio::time::timeout(patience, sender.send_request(request)).await??.into_parts();
     let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
     let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
-    if head.status.is_success() {
-        return Ok(head.headers);
-    }
     let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    if head.status.is_success() {
+        return Ok((head.headers, reply));
+    }
     let message = reply["message"].as_str().unwrap_or(head.status.as_str());
     anyhow::bail!("{message}")
 }
