@@ -124,4 +124,8 @@ fn gc_keeps_the_users_own_work(world: &World) {
     for gc in [&["gc", "--dry-run"][..], &["gc"]] {
         world.agbox(gc).succeeds().says("annotations/list");
     }
+
+    let latin_1 = r#"cd ~/.gemini/antigravity-cli; mkdir -p brain/a; echo Mine >"$(printf 'brain/a/caf\351')""#;
+    world.shell(latin_1).at(&world.mkdir("wiki")).succeeds();
+    world.agbox(&["gc"]).succeeds().says("brain/a/caf");
 }

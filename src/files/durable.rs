@@ -17,6 +17,8 @@ const SYNCS_AT_ONCE: usize = 32;
 pub struct Unsynced {
     waiting: Vec<File>,
     started: Vec<JoinHandle<io::Result<()>>>,
+    /// Every later sync fails too, as whoever heard first may not be whose file it was.
+    failure: Option<io::Error>,
 }
 
 impl Unsynced {
@@ -52,7 +54,11 @@ impl Unsynced {
         let own = last.map_or(Ok(()), |file| file.sync_all());
         let others =
             self.started.drain(..).map(|wait| wait.join().expect("syncing does not panic"));
-        others.fold(own, io::Result::and)
+        let failure = others.fold(own, io::Result::and).err();
+        self.failure = self.failure.take().or(failure);
+        self.failure
+            .as_ref()
+            .map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
     }
 }
 
@@ -66,6 +72,12 @@ pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600);
     options
+}
+
+/// A new file in place of whatever has its name. A link there is not followed.
+pub fn fresh_private_file(path: &Utf8Path) -> io::Result<File> {
+    super::found(std::fs::remove_file(path))?;
+    private_file().create_new(true).open(path)
 }
 
 /// Replaces one of agbox's own files. A crash leaves the old content or the new.
@@ -98,5 +110,21 @@ pub fn write_step() {
         if *CRASH_AT == Some(STEPS.fetch_add(1, Ordering::Relaxed) + 1) {
             let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_sync_is_never_forgotten() {
+        let mut unsynced = Unsynced::default();
+        let (unsyncable, _) = io::pipe().unwrap();
+        unsynced.add(std::os::fd::OwnedFd::from(unsyncable).into()).unwrap();
+        unsynced.start();
+        assert!(unsynced.sync().is_err());
+        unsynced.add(tempfile::tempfile().unwrap()).unwrap();
+        assert!(unsynced.sync().is_err());
     }
 }

@@ -10,7 +10,9 @@ mod tree;
 
 pub use content::{Digest, Stamp, copy, digest};
 pub use directory::{Entries, Revision, Sight, entries, stamp_in};
-pub use durable::{Unsynced, create_private_dir, private_file, replace_file, write_step};
+pub use durable::{
+    Unsynced, create_private_dir, fresh_private_file, private_file, replace_file, write_step,
+};
 pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines, push_json_line};
 pub use parallel::{beside, start_workers};
 pub use text::{parse_toml, read_text, without_bom};

@@ -1,6 +1,7 @@
 //! Frees what agbox holds. Unpublished history is never dropped here, not even by force.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
@@ -152,8 +153,24 @@ fn only_here(home: &BoxHome, harness: &Harness) -> Vec<Utf8PathBuf> {
         .iter()
         .flat_map(|(place, _)| classes.outside(home, place))
         .chain(unmerged)
+        .chain(unspellable(home, harness))
         .chain(strays.map(|stray| harness.store().join(stray)))
         .collect()
+}
+
+/// Files in the store whose names are not UTF-8, and which therefore were not published.
+fn unspellable(home: &BoxHome, harness: &Harness) -> Vec<Utf8PathBuf> {
+    let Some((area, store)) = home.locate(harness.store()) else { return Vec::new() };
+    let store = area.join(store);
+    // From the top, so that no link of the box's is followed on the way.
+    let is_near = |path: &Path| store.as_std_path().starts_with(path) || path.starts_with(&store);
+    let entries =
+        walkdir::WalkDir::new(area).into_iter().filter_entry(|entry| is_near(entry.path()));
+    let odd = entries.flatten().filter(|entry| entry.file_name().to_str().is_none());
+    odd.filter_map(|entry| {
+        Some(harness.store().join(&*entry.path().strip_prefix(&store).ok()?.to_string_lossy()))
+    })
+    .collect()
 }
 
 fn size(dir: &Utf8Path) -> u64 {

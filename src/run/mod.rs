@@ -103,9 +103,28 @@ fn tear_down(
     let began = run.began;
     // From here the run is an orphan like any other, but for being known to have stopped.
     let record = run.end();
-    let alone = settle::stop_orphans(&plan.home, has_stopped.then_some(&record), ui)?;
-    let mut syncer =
-        Syncer::with_ledger(ledger.reload(&plan.home.dir)?, &plan.home, &plan.harness, alone, ui)?;
+    let stopped = has_stopped.then_some(&record);
+    // Removing directories can wait for the disk as long as publishing does.
+    let (cleared, receipt) = beside(
+        || stopped.map_or(Ok(()), |record| settle::clear_away(record, ui)),
+        || {
+            let alone = settle::stop_orphans(&plan.home, stopped, ui)?;
+            let ledger = ledger.reload(&plan.home.dir)?;
+            let syncer = Syncer::with_ledger(ledger, &plan.home, &plan.harness, alone, ui)?;
+            publish(plan, syncer, ended, (began, tick), ui)
+        },
+    );
+    cleared.unwrap_or_else(|error| ui.warn(one_line(&error)));
+    receipt
+}
+
+fn publish(
+    plan: &Plan,
+    mut syncer: Syncer<'_>,
+    ended: &Result<Finished>,
+    (began, tick): (i64, u64),
+    ui: Ui,
+) -> Result<Receipt> {
     // Harnesses probe the network for their own ends, so a run that went well hears of it only once.
     let is_puzzled = |finished: &Finished| {
         finished.tried_directly && (syncer.ledger.first_time(RAW_TCP) || finished.status != 0)
@@ -115,15 +134,10 @@ fn tear_down(
     }
     syncer.check_store_remains();
     syncer.confirm_shared(began, &plan.asked)?;
-    // Removing directories can wait for the disk as long as publishing does.
-    let (removed, receipt) = beside(
-        || if has_stopped { settle::clear_away(&record, ui) } else { Ok(()) },
-        || settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick),
-    );
-    removed.unwrap_or_else(|error| ui.warn(one_line(&error)));
+    let mut receipt =
+        settle::publish(&mut syncer, &plan.home, &plan.harness, &Default::default(), tick)?;
     // agbox is about to exit, and a large ledger takes a millisecond to free.
     std::mem::forget(syncer);
-    let mut receipt = receipt?;
     receipt.asked.clone_from(&plan.asked);
     Ok(receipt)
 }

@@ -159,6 +159,8 @@ impl Catalog {
             }
         };
         let merges = harness.manifest.merges.iter();
+        // Closing a database's file here would drop the locks that a merge has on it.
+        let merges = merges.filter(|merge| merge.format != MergeFormat::Sqlite);
         for merge in
             merges.filter(|merge| merge.workspace.is_some() && merge.conversation.is_some())
         {

@@ -73,7 +73,7 @@ pub fn snapshot(tree: &Tree, path: &str, target: &Utf8Path) -> Result<Stamp> {
                     suffix != "-journal" || is_plain_journal(&source)?,
                     "its journal is unsafe"
                 );
-                copy(&source, &private_file().open(copy_path)?)?;
+                copy(&source, &private_file().create_new(true).open(copy_path)?)?;
                 needs_recovery |= !suffix.is_empty();
             }
         }

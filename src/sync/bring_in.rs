@@ -59,7 +59,15 @@ impl<'a> Syncer<'a> {
             changed
                 .extend(self.ledger.units.keys().filter(is_unwanted).map(|key| Changed::gone(key)));
         }
-        self.update_box(&changed)?;
+        let stale = self.update_box(&changed)?;
+        // Continuing it from an old state would end in a conflict.
+        if let Some(id) = asked.iter().find(|id| stale.contains(id)) {
+            let causes = self.report.warnings.iter().filter(|warning| warning.contains(id));
+            return Err(refusal(
+                causes.cloned().collect::<Vec<_>>().join("; "),
+                "mend that and try again",
+            ));
+        }
         self.forget_returned_loans(&wanted)
     }
 
@@ -158,9 +166,11 @@ impl<'a> Syncer<'a> {
     }
 
     /// Makes the box's copy of each unit match the given files of the host; none takes it out.
-    pub(super) fn update_box(&mut self, changed: &[Changed]) -> Result<()> {
+    /// Returns the units for which that failed.
+    pub(super) fn update_box(&mut self, changed: &[Changed]) -> Result<Vec<String>> {
+        let mut stale = Vec::new();
         if changed.is_empty() {
-            return Ok(());
+            return Ok(stale);
         }
         let listing = Listing::read(&self.boxed.tree, self.parts(), |part| self.is_copied(part))?;
         let size = |units: &[Changed]| -> u64 {
@@ -194,16 +204,17 @@ impl<'a> Syncer<'a> {
                             false => staged.push(unit),
                         }
                     }
-                    Err(error) => self.warn_not_brought_in(key, &error),
+                    Err(error) => stale.push(self.warn_not_brought_in(key, &error)),
                 }
             }
             let outcomes = self.land_batch(&staged, Direction::ToBox, Unsynced::default())?;
             for (unit, outcome) in staged.iter().zip(outcomes) {
-                outcome.unwrap_or_else(|error| self.warn_not_brought_in(&unit.key, &error));
+                stale
+                    .extend(outcome.err().map(|error| self.warn_not_brought_in(&unit.key, &error)));
             }
             progress.inc(size(batch));
         }
-        Ok(())
+        Ok(stale)
     }
 
     /// Beside another run, a file may be replaced only under the harness's own lock, which shows that
@@ -231,10 +242,11 @@ impl<'a> Syncer<'a> {
         Ok(lock.flatten())
     }
 
-    fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) {
+    fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) -> String {
         self.report
             .warnings
             .push(format!("the box does not have the host's latest {key}: {}", one_line(error)));
+        key.to_owned()
     }
 
     fn stage_for_box(
@@ -271,7 +283,7 @@ impl<'a> Syncer<'a> {
                 &mut Unsynced::default(),
             )?);
         }
-        let lock = if self.alone || in_box.files.is_empty() {
+        let lock = if self.alone || in_box.files.is_empty() || files.is_empty() {
             None
         } else {
             self.close_in_box(key, &files)?

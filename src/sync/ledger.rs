@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -145,10 +145,8 @@ pub struct Ledger {
     stored_bytes: usize,
     stored_lines: usize,
     unwritten: Vec<u8>,
-    /// What `unwritten` tells of, on its way to the disk.
+    /// What `unwritten` tells of, on its way to the disk. After a failure, nothing is written.
     awaited: Vec<Unsynced>,
-    /// Why some of that did not get there. Nothing is written from then on.
-    failure: Option<String>,
 }
 
 impl Ledger {
@@ -235,12 +233,9 @@ impl Ledger {
 
     /// Appends what was recorded, and returns the file for a caller that needs it synced.
     pub fn write(&mut self) -> Result<Option<std::fs::File>> {
-        if let Some(error) = self.awaited.drain(..).find_map(|mut unsynced| unsynced.sync().err()) {
-            self.failure = Some(error.to_string());
-        }
-        if let Some(failure) = &self.failure {
-            bail!("cannot sync the history to disk: {failure}");
-        }
+        let synced = self.awaited.iter_mut().try_for_each(Unsynced::sync);
+        synced.context("cannot sync the history to disk")?;
+        self.awaited.clear();
         if self.unwritten.is_empty() {
             return Ok(None);
         }
@@ -340,4 +335,53 @@ impl Ledger {
 
 fn version(path: &Utf8Path) -> Option<(u64, Stamp)> {
     path.metadata().ok().map(|metadata| (metadata.ino(), Stamp::of(&metadata)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{scratch, write};
+
+    fn entries(size: u64) -> Entries {
+        let stamp = Stamp { size, modified: 1 };
+        Entries::from([(
+            "c/a".to_owned(),
+            Entry { digest: Digest(u64::MAX), host: stamp, boxed: stamp },
+        )])
+    }
+
+    #[test]
+    fn a_torn_line_and_a_compaction_lose_nothing_else() {
+        let dir = scratch();
+        let mut ledger = Ledger::load(&dir.path).unwrap();
+        ledger.record(Change::Lent("x".into(), None));
+        ledger.save().unwrap();
+        let mut file = private_file().append(true).open(&ledger.path).unwrap();
+        file.write_all(b"\n{\"unit\":[\"a\",{\"c/").unwrap();
+        let mut ledger = Ledger::load(&dir.path).unwrap();
+        (0..1000).for_each(|size| ledger.set_unit("a", entries(size)));
+        ledger.save().unwrap();
+        let ledger = Ledger::load(&dir.path).unwrap();
+        assert!(ledger.stored_lines < 10);
+        assert_eq!((ledger.entries("a"), ledger.lent.len()), (entries(999), 1));
+    }
+
+    #[test]
+    fn a_reload_sees_what_another_process_wrote() {
+        let dir = scratch();
+        let mut ours = Ledger::load(&dir.path).unwrap();
+        ours.set_unit("a", entries(1));
+        ours.save().unwrap();
+        let mut theirs = Ledger::load(&dir.path).unwrap();
+        theirs.set_unit("a", entries(2));
+        theirs.save().unwrap();
+        assert_eq!(ours.reload(&dir.path).unwrap().entries("a"), entries(2));
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let dir = scratch();
+        write(&dir.path.join("ledger.jsonl"), "\n{\"format\":2}");
+        assert!(Ledger::load(&dir.path).is_err());
+    }
 }

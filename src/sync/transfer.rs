@@ -11,7 +11,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::compare::is_log;
 use super::side::{Side, put};
 use crate::files::{
-    Digest, Stamp, Tree, Unsynced, copy, digest, private_file, stamp_of, write_step,
+    Digest, Stamp, Tree, Unsynced, copy, digest, fresh_private_file, stamp_of, write_step,
 };
 use crate::manifest::{Part, PartKind};
 use crate::store::database::{self, InUse};
@@ -59,8 +59,8 @@ pub fn copy_consistently(
     kind: PartKind,
     target: &Utf8Path,
 ) -> Result<(Stamp, File)> {
-    let stamp = if kind == PartKind::Sqlite {
-        database::snapshot(from, path, target)?
+    let (stamp, mut file) = if kind == PartKind::Sqlite {
+        (database::snapshot(from, path, target)?, File::open(target)?)
     } else {
         let source = from.open(path)?;
         let before = Stamp::of(&source.metadata()?);
@@ -68,11 +68,12 @@ pub fn copy_consistently(
             before.size <= crate::store::MAX_FILE_BYTES,
             "it is over the limit on a file's size"
         );
-        copy(&source, &private_file().truncate(true).open(target)?)?;
+        let file = fresh_private_file(target)?;
+        copy(&source, &file)?;
         ensure!(Stamp::of(&source.metadata()?) == before, InUse);
-        before
+        (before, file)
     };
-    let file = File::open(target)?;
+    file.rewind()?;
     // A time in the future would outrank every real conversation in a harness's clean-up.
     file.set_modified(stamp.time().min(std::time::SystemTime::now()))?;
     Ok((stamp, file))

@@ -14,7 +14,9 @@ use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
 use self::staging::Staging;
-use crate::files::{Digest, Stamp, Tree, Unsynced, found, private_file, split, write_step};
+use crate::files::{
+    Digest, Stamp, Tree, Unsynced, found, fresh_private_file, private_file, split, write_step,
+};
 use crate::manifest::Part;
 use crate::store::database;
 
@@ -174,9 +176,8 @@ impl SharedFile<'_> {
             }
             None => self.side.staging_path(&self.name, &mut unsynced)?,
         };
-        found(std::fs::remove_file(&staged))?;
         let install = || {
-            private_file().open(&staged)?;
+            fresh_private_file(&staged)?;
             fill(&staged)?;
             if self.side.is_host() {
                 unsynced.add(File::open(&staged)?)?;

@@ -389,3 +389,38 @@ fn a_copy_that_a_power_cut_emptied_is_made_again() {
     world.launch();
     assert_eq!((world.held(), world.boxed.turns("a").len(), world.kept().len()), (vec![], 1, 0));
 }
+
+#[test]
+fn a_link_where_a_file_is_staged_is_not_followed() {
+    let world = World::new();
+    let victim = world.root.path.join("victim");
+    write(&victim, "untouched");
+    for top in ["chats", "notes"] {
+        std::fs::create_dir_all(world.host.at(top)).unwrap();
+        for number in 0..2 {
+            let staged =
+                format!("{top}/{}{}.{number}", crate::store::STAGING_PREFIX, world.home.name());
+            std::os::unix::fs::symlink(&victim, world.host.at(&staged)).unwrap();
+        }
+    }
+    world.boxed.start_in("a", &world.shop, "one");
+    write(&world.boxed.at("notes/a/file"), "note");
+    world.teardown();
+    assert_eq!(std::fs::read_to_string(victim).unwrap(), "untouched");
+    assert_eq!(
+        (world.host.turns("a"), world.host.read("notes/a/file")),
+        (vec!["one".into()], "note".into())
+    );
+}
+
+#[test]
+fn a_conversation_asked_for_is_not_continued_from_an_old_state() {
+    let world = World::new();
+    world.host.start_in("a", &world.shop, "one");
+    world.launch();
+    world.host.say("a", "two");
+    write(&world.boxed.at("chats/a.db-wal"), "");
+    let mut syncer = Syncer::open(&world.home, &world.harness, false, Ui::default()).unwrap();
+    let refusal = syncer.bring_in(&["a".to_owned()]).unwrap_err();
+    assert!(crate::error::one_line(&refusal).contains("does not have the host's latest a"));
+}
