@@ -122,10 +122,10 @@ fn gc_keeps_the_users_own_work(world: &World) {
     let stray = "cd ~/.gemini/antigravity-cli; mkdir -p annotations; echo MyList >annotations/list";
     world.shell(stray).at(&blog).succeeds();
     for gc in [&["gc", "--dry-run"][..], &["gc"]] {
-        world.agbox(gc).succeeds().says("annotations/list");
+        world.agbox(gc).succeeds().prints("annotations/list");
     }
 
     let latin_1 = r#"cd ~/.gemini/antigravity-cli; mkdir -p brain/a; echo Mine >"$(printf 'brain/a/caf\351')""#;
     world.shell(latin_1).at(&world.mkdir("wiki")).succeeds();
-    world.agbox(&["gc"]).succeeds().says("brain/a/caf");
+    world.agbox(&["gc"]).succeeds().prints("brain/a/caf");
 }

@@ -46,7 +46,7 @@ impl Memory {
     }
 
     fn path(desk: &Desk<'_>) -> Utf8PathBuf {
-        shelf(desk).with_extension("json")
+        shelf(desk).with_extension("v1.json")
     }
 }
 
