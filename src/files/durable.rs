@@ -17,6 +17,7 @@ const SYNCS_AT_ONCE: usize = 32;
 pub struct Unsynced {
     waiting: Vec<File>,
     started: Vec<JoinHandle<io::Result<()>>>,
+    started_files: usize,
     /// Every later sync fails too, as whoever heard first may not be whose file it was.
     failure: Option<io::Error>,
 }
@@ -24,7 +25,7 @@ pub struct Unsynced {
 impl Unsynced {
     pub fn add(&mut self, file: File) -> io::Result<()> {
         self.waiting.push(file);
-        if self.waiting.len() + self.started.len() >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
+        if self.waiting.len() + self.started_files >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
     }
 
     pub fn add_dir(&mut self, dir: &cap_std::fs::Dir) -> io::Result<()> {
@@ -44,22 +45,33 @@ impl Unsynced {
 
     /// Lets the disk work on what has been added, while the caller does something else.
     pub fn start(&mut self) {
-        let start = |file: File| std::thread::spawn(move || file.sync_all());
-        self.started.extend(self.waiting.drain(..).map(start));
+        let files = std::mem::take(&mut self.waiting);
+        if !files.is_empty() {
+            self.started_files += files.len();
+            self.started.push(std::thread::spawn(move || sync_side_by_side(&files)));
+        }
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        let last = self.waiting.pop();
-        self.start();
-        let own = last.map_or(Ok(()), |file| file.sync_all());
+        let own = sync_side_by_side(&std::mem::take(&mut self.waiting));
         let others =
             self.started.drain(..).map(|wait| wait.join().expect("syncing does not panic"));
         let failure = others.fold(own, io::Result::and).err();
+        self.started_files = 0;
         self.failure = self.failure.take().or(failure);
         self.failure
             .as_ref()
             .map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
     }
+}
+
+fn sync_side_by_side(files: &[File]) -> io::Result<()> {
+    let Some((last, others)) = files.split_last() else { return Ok(()) };
+    std::thread::scope(|scope| {
+        let waits: Vec<_> = others.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
+        last.sync_all()?;
+        waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))
+    })
 }
 
 pub fn create_private_dir(path: &Utf8Path) -> Result<()> {

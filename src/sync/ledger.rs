@@ -254,7 +254,7 @@ impl Ledger {
         self.write()?;
         let shapes: usize = self.shapes.iter().map(BTreeMap::len).sum();
         let live = self.units.len() + shapes + self.searched.len() + self.said.len();
-        if self.stored_lines > live + live / 4 + 300 {
+        if self.stored_lines > live + live / 4 + 100 {
             let mut bytes = Vec::new();
             self.stored_lines =
                 self.as_changes().inspect(|change| push_json_line(&mut bytes, change)).count();

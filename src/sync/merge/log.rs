@@ -13,7 +13,9 @@ use super::admit::{Crossing, Wants};
 use super::bag::Bag;
 use super::log_file::{Appender, Entry, LogFile};
 use super::{Job, Pass};
-use crate::files::{Digest, Unsynced, create_private_dir, found, private_file, replace_file};
+use crate::files::{
+    Digest, Stamp, Unsynced, create_private_dir, found, private_file, replace_file,
+};
 use crate::manifest::Merge;
 use crate::state::{BoxHome, remove_all};
 use crate::store::records::LogLine;
@@ -67,6 +69,16 @@ impl Known {
     }
 }
 
+/// What a pass found in the host's log.
+#[derive(Clone)]
+pub struct Reading {
+    /// The file's stamp, and where the reading began.
+    of: (Option<Stamp>, Cursor),
+    lines: Bag,
+    end: Cursor,
+    passed_over: Vec<bool>,
+}
+
 impl Job<'_> {
     pub(super) fn merge_log(&self, pass: &mut Pass) -> Result<()> {
         let (mut host, mut boxed) =
@@ -81,7 +93,13 @@ impl Job<'_> {
             None => known = Known::load(self.syncer.home, self.merge)?,
         }
         let (in_box, box_cursor) = box_lines(&boxed)?;
-        let (on_host, host_cursor) = self.host_lines(&mut host, &in_box)?;
+        // With no box running, one that was given the host's lines gives no cause to read them again.
+        let of = (pass.stamps[0], host.start);
+        let reading = self.last_reading.take().filter(|last| last.of == of && self.syncer.alone);
+        let reading = reading.map_or_else(|| self.read_host(&host, of, &in_box), Ok)?;
+        self.last_reading.set(Some(reading.clone()));
+        let Reading { lines: on_host, end: host_cursor, passed_over, .. } = reading;
+        host.passed_over = passed_over;
 
         let only_in_box = in_box.minus(&on_host);
         let new = only_in_box.minus(&known.minus(&on_host));
@@ -126,9 +144,13 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// The host's lines that are this workspace's, or that the box has too. Later readings of
-    /// `host` pass over the others.
-    fn host_lines(&self, host: &mut LogFile<'_>, in_box: &Bag) -> Result<(Bag, Cursor)> {
+    /// Finds the host's lines that are this workspace's, or that the box has too.
+    fn read_host(
+        &self,
+        host: &LogFile<'_>,
+        of: (Option<Stamp>, Cursor),
+        in_box: &Bag,
+    ) -> Result<Reading> {
         let (mut ids, mut wants, mut misshapen) = (Vec::new(), Wants::new(self), None);
         let mut passed_over = Vec::new();
         let cursor = host.for_each(|entry| {
@@ -151,7 +173,6 @@ impl Job<'_> {
             }
             Ok(())
         })?;
-        host.passed_over = passed_over;
         if cursor.faults > cursor.records && (misshapen.is_some() || cursor.faults > FEW_TORN_LINES)
         {
             return Err(self.mismatch(
@@ -159,7 +180,7 @@ impl Job<'_> {
                 misshapen.as_deref().unwrap_or("most of its lines are not records"),
             ));
         }
-        Ok((ids.into(), cursor))
+        Ok(Reading { of, lines: ids.into(), end: cursor, passed_over })
     }
 
     /// Sorts the box's new lines into those that cross now and those that wait. Writes nothing, so

@@ -13,6 +13,7 @@ mod map;
 mod rows;
 mod table;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -37,6 +38,7 @@ struct Job<'a> {
     boxed: SharedFile<'a>,
     /// The user prefers the box: records of the wrong shape are left out instead of stopping all.
     forced: bool,
+    last_reading: Cell<Option<log::Reading>>,
 }
 
 /// What one pass found and did.
@@ -117,7 +119,14 @@ impl<'a> Syncer<'a> {
         let job = |merge: &'a Merge| {
             let key = merge.path.as_str();
             let (host, boxed) = (self.host.shared(key), self.boxed.shared(key));
-            Job { syncer: self, merge, host, boxed, forced: prefer_box.contains(key) }
+            Job {
+                syncer: self,
+                merge,
+                host,
+                boxed,
+                forced: prefer_box.contains(key),
+                last_reading: Cell::default(),
+            }
         };
         let jobs: Vec<_> = self
             .harness
