@@ -58,7 +58,8 @@ pub fn main(open_channel: fn() -> std::io::Result<Channel>) -> Result<()> {
     };
     drop(lock);
     channel.send(&report, &[])?;
-    // Taking the namespaces apart is work for the kernel, and agbox says when it can spare that.
+    // Taking the namespaces apart is work that nobody waits for, so it comes last and at leisure.
+    let _ = rustix::process::nice(19);
     while channel.receive::<ToInit>().is_ok() {}
     Ok(())
 }
