@@ -69,11 +69,16 @@ fn agbox_stays_small_while_the_harness_runs(world: &World) {
     let go = world.workspace.join("go");
     let run = world.run(&["-p", "x"]).pause_until(&go);
     let status = world.read(format!("/proc/{}/status", run.pid()));
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let kilobytes: u32 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    let field = |name: &str| -> u32 {
+        let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        value.trim_end_matches("kB").trim().parse().unwrap()
+    };
+    // How much of a debug build's 50 MB is mapped is up to the page cache. The benchmark
+    // counts the whole of a release build.
+    let kilobytes = field("VmHWM:") - field("RssFile:");
     world.write(&go, "");
     run.finish().exits(0);
-    assert!(kilobytes < 30_000, "{kilobytes} kB");
+    assert!(kilobytes < 12_000, "{kilobytes} kB");
 }
 
 fn with_engine_at(world: &World, address: &str) -> Cmd {
