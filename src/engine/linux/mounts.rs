@@ -75,16 +75,16 @@ mod tests {
     #[test]
     fn file_systems_beneath_a_read_only_mount_are_read_only_unless_covered() {
         let table = "a /opt ext4 rw 0 0\nb /opt/a\\040b ext4 rw 0 0\nc /opt/cd iso9660 ro 0 0\n\
-                     d /opt/work ext4 rw 0 0\ne /opt/work/data ext4 rw 0 0\nf /srv ext4 rw 0 0\n";
+                     d /opt/shop ext4 rw 0 0\ne /opt/shop/data ext4 rw 0 0\nf /srv ext4 rw 0 0\n";
         let mut layout = Layout::default();
         layout.add_read_only("/opt", "/opt");
         layout.add(Mount {
-            source: "/opt/work".into(),
-            target: "/opt/work".into(),
+            source: "/opt/shop".into(),
+            target: "/opt/shop".into(),
             writable: true,
         });
         add_submounts(&mut layout, &writable_mount_points(table), |path| Some(path.to_owned()));
         let mounts: Vec<_> = layout.binds().map(|m| (m.target.as_str(), m.writable)).collect();
-        assert_eq!(mounts, [("/opt", false), ("/opt/a b", false), ("/opt/work", true)]);
+        assert_eq!(mounts, [("/opt", false), ("/opt/a b", false), ("/opt/shop", true)]);
     }
 }
