@@ -151,7 +151,7 @@ main = true
     }
 
     #[test]
-    fn every_built_in_manifest_is_sound() {
+    fn every_built_in_manifest_is_found_and_one_is_the_default() {
         let library = Library::open(&Environment::for_test("/nowhere".into(), "/".into())).unwrap();
         for name in library.names() {
             assert_eq!(library.find(Some(name)).unwrap().name, name);

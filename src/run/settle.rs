@@ -20,11 +20,9 @@ use crate::ui::Ui;
 /// `stopped` is one that is known to have ended, and is left for the caller to clear away.
 pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Result<bool> {
     let mut alone = true;
-    for run in home.runs()? {
-        let is_stopped = stopped.is_some_and(|stopped| stopped.dir == run.dir);
-        if is_stopped {
-            continue;
-        } else if run.live {
+    let is_other = |run: &RunRecord| stopped.is_none_or(|stopped| stopped.dir != run.dir);
+    for run in home.runs()?.into_iter().filter(is_other) {
+        if run.live {
             alone = false;
             continue;
         }

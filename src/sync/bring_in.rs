@@ -1,6 +1,6 @@
 //! Puts this workspace's conversations in the box, and takes out those that no longer belong there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use camino::Utf8Path;
@@ -61,12 +61,8 @@ impl<'a> Syncer<'a> {
         }
         let stale = self.update_box(&changed)?;
         // Continuing it from an old state would end in a conflict.
-        if let Some(id) = asked.iter().find(|id| stale.contains(id)) {
-            let causes = self.report.warnings.iter().filter(|warning| warning.contains(id));
-            return Err(refusal(
-                causes.cloned().collect::<Vec<_>>().join("; "),
-                "mend that and try again",
-            ));
+        if let Some(cause) = asked.iter().find_map(|id| stale.get(id)) {
+            return Err(refusal(cause, "mend that and try again"));
         }
         self.forget_returned_loans(&wanted)
     }
@@ -166,9 +162,9 @@ impl<'a> Syncer<'a> {
     }
 
     /// Makes the box's copy of each unit match the given files of the host; none takes it out.
-    /// Returns the units for which that failed.
-    pub(super) fn update_box(&mut self, changed: &[Changed]) -> Result<Vec<String>> {
-        let mut stale = Vec::new();
+    /// Returns the units for which that failed, each with its warning.
+    pub(super) fn update_box(&mut self, changed: &[Changed]) -> Result<BTreeMap<String, String>> {
+        let mut stale = BTreeMap::new();
         if changed.is_empty() {
             return Ok(stale);
         }
@@ -204,7 +200,7 @@ impl<'a> Syncer<'a> {
                             false => staged.push(unit),
                         }
                     }
-                    Err(error) => stale.push(self.warn_not_brought_in(key, &error)),
+                    Err(error) => stale.extend([self.warn_not_brought_in(key, &error)]),
                 }
             }
             let outcomes = self.land_batch(&staged, Direction::ToBox, Unsynced::default())?;
@@ -242,11 +238,10 @@ impl<'a> Syncer<'a> {
         Ok(lock.flatten())
     }
 
-    fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) -> String {
-        self.report
-            .warnings
-            .push(format!("the box does not have the host's latest {key}: {}", one_line(error)));
-        key.to_owned()
+    fn warn_not_brought_in(&mut self, key: &str, error: &anyhow::Error) -> (String, String) {
+        let warning = format!("the box does not have the host's latest {key}: {}", one_line(error));
+        self.report.warnings.push(warning.clone());
+        (key.to_owned(), warning)
     }
 
     fn stage_for_box(

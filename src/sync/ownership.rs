@@ -24,7 +24,12 @@ pub enum Standing {
 /// A store has thousands of paths, of which a box wants few. Most of those follow from an id or
 /// from the ledger, and are looked for by name.
 fn needs_listing(part: &Part) -> bool {
-    part.main || part.path.has_repository() || (part.path.has_id() && !part.path.follows_from_id())
+    part.main || part.path.has_repository() || is_unnamed(part)
+}
+
+/// It belongs to a conversation, whose id does not give its path away.
+fn is_unnamed(part: &Part) -> bool {
+    part.path.has_id() && !part.path.follows_from_id()
 }
 
 impl Syncer<'_> {
@@ -40,8 +45,7 @@ impl Syncer<'_> {
     pub(super) fn host_conversation(&self, id: &str) -> Result<Unit> {
         let parts = self.parts();
         if self.unnamed_parts.get().is_none() {
-            let unnamed = |part: &Part| part.path.has_id() && !part.path.follows_from_id();
-            let _ = self.unnamed_parts.set(Listing::read(&self.host.tree, parts, unnamed)?);
+            let _ = self.unnamed_parts.set(Listing::read(&self.host.tree, parts, is_unnamed)?);
         }
         let listed = self.unnamed_parts.get().and_then(|listing| listing.units.get(id));
         let mut unit = listed.cloned().unwrap_or_default();
