@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::EngineChoice;
 use super::container::Client;
 use crate::error::{Hint, refusal};
+use crate::ui::Ui;
 
 pub(super) const LOCK_FILE: &str = "box.lock";
 
@@ -36,9 +37,14 @@ pub fn stop_orphan(
     name: &str,
     scratch: &Utf8Path,
     grace: Duration,
+    ui: Ui,
 ) -> Result<()> {
     let remove = |grace| match &locator.socket {
-        Some(socket) => Client::connect(socket)?.stop_and_remove(name, grace),
+        Some(socket) => {
+            let client = Client::connect(socket)?;
+            client.wait_for_creation(name, scratch, ui);
+            client.stop_and_remove(name, grace)
+        }
         None => Ok(()),
     };
     if !locator.has_init {
@@ -88,7 +94,7 @@ mod tests {
         let stop = |has_init| {
             let socket = Some(scratch.join("dead.sock"));
             let locator = Locator { kind: EngineChoice::Docker, socket, has_init };
-            stop_orphan(&locator, "box", scratch, Duration::ZERO)
+            stop_orphan(&locator, "box", scratch, Duration::ZERO, Ui::default())
         };
         assert!(stop(true).is_ok());
         assert!(stop(false).is_err());

@@ -33,6 +33,7 @@ pub fn stop_orphans(home: &BoxHome, stopped: Option<&RunRecord>, ui: Ui) -> Resu
                     run.name(),
                     &scratch_of(&run.dir),
                     Duration::from_secs(info.grace_seconds),
+                    ui,
                 )
             };
             if let Err(error) = stop() {

@@ -5,6 +5,7 @@ mod matrix;
 mod host_store;
 mod namespaces;
 mod process;
+mod slow_engine;
 mod terminal;
 mod world;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use matrix::{Engine, History, Setup, User, cannot_run};
 pub use namespaces::{Listener, Network, as_root, in_private_namespaces};
 pub use process::{Cmd, Running};
+pub use slow_engine::{Creation, SlowEngine};
 pub use terminal::Terminal;
 pub use world::World;
 

@@ -175,11 +175,12 @@ impl World {
         eventually(describe, || processes().is_empty().then_some(()));
         let Some(socket) = self.setup.engine.socket() else { return };
         let list = ["-sf", "--unix-socket", &socket, "http://engine/containers/json?all=1"];
+        let containers = || self.command("curl").with(&list).finish();
         let is_gone = || {
-            let listed = self.command("curl").with(&list).finish();
+            let listed = containers();
             (listed.code == 0 && !listed.text().contains(self.root.as_str())).then_some(())
         };
-        eventually(|| "the removal of the container".to_owned(), is_gone);
+        eventually(|| format!("the removal of the container: {}", containers()), is_gone);
     }
 }
 

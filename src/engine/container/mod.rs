@@ -1,6 +1,7 @@
 //! Docker and Podman: the connection to an engine, and the life of one container.
 
 mod attached;
+mod creation;
 mod discover;
 mod images;
 mod plan;
@@ -70,8 +71,9 @@ pub(super) struct Client {
 impl Client {
     /// Creates the container, first fetching its image if the engine lacks it.
     pub fn create(&self, plan: &Plan<'_>, ui: Ui) -> Result<Container> {
+        let request = || creation::marked(&plan.spec.scratch, self.request_create(plan));
         let created = self.runtime.block_on(async {
-            match self.request_create(plan).await {
+            match request().await {
                 // Podman's status for a missing image differs between versions, so ask.
                 Err(_) if matches!(self.finds_image(&plan.image()).await, Ok(false)) => {}
                 created => return created,
@@ -80,7 +82,7 @@ impl Client {
                 Root::HostSystem => self.import_root(plan.layout).await?,
                 Root::Image(name) => signals::interruptible(self.pull(name, ui)).await?,
             }
-            self.request_create(plan).await
+            request().await
         });
         let warnings = created
             .map_err(plain)
