@@ -45,7 +45,7 @@ impl Syncer<'_> {
             }
             found.is_blank = file.replaces.is_none() && database::is_blank(&connection);
             // SQLite reads an empty file as a sound database with no tables.
-            ensure!(file.stamp.size > 0, "it is empty");
+            ensure!(file.stamp.size > 0 || found.is_blank, "it is empty");
             database::check_integrity(&connection)
         });
         let damage =

@@ -41,6 +41,7 @@ fn rows_that_are_only_in_the_write_ahead_log_arrive_with_their_time() {
     let world = running();
     let killed = world.boxed.database("chats/a.db");
     killed.execute("INSERT INTO turns VALUES ('two')", []).unwrap();
+    world.boxed.touch("chats/a.db-wal");
     let written = world.boxed.at("chats/a.db-wal").metadata().unwrap().modified().unwrap();
     world.teardown();
     assert!(!world.host.at("chats/a.db-wal").exists());
@@ -327,6 +328,13 @@ fn a_harness_that_was_killed_at_birth_leaves_nothing_to_publish() {
     let world = running();
     write(&world.boxed.at("chats/empty.db"), "");
     world.boxed.database("chats/blank.db").execute_batch("PRAGMA journal_mode = WAL").unwrap();
+    // This one has pages, which its journal takes back.
+    let unfinished = world.boxed.database("chats/undone.db");
+    unfinished.execute_batch("BEGIN; CREATE TABLE turns (text)").unwrap();
+    unfinished
+        .execute_batch("PRAGMA cache_size = 1; INSERT INTO turns VALUES (zeroblob(999999))")
+        .unwrap();
+    assert!(world.boxed.at("chats/undone.db").metadata().unwrap().len() > 0);
     world.teardown();
     assert_eq!((world.held(), world.host.files().len()), (vec![], 2));
 }

@@ -54,6 +54,8 @@ impl Store {
         }
         let upsert = "INSERT INTO recall (text, time, dir) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET time = ?2, dir = ?3";
         database.execute(upsert, (text, time as i64, dir)).unwrap();
+        drop(database);
+        self.touch("recall.db");
     }
 
     /// Also checks the full-text index.

@@ -157,11 +157,13 @@ impl Store {
         let path = format!("chats/{id}.db");
         self.database(&path).execute("INSERT INTO turns VALUES (?1)", [turn]).unwrap();
         self.append(&format!("notes/{id}/log.jsonl"), &format!("{}\n", json!(turn)));
-        // The file system's clock can stand still for longer than a whole test takes.
-        std::fs::File::open(self.at(&path))
-            .unwrap()
-            .set_modified(std::time::SystemTime::now())
-            .unwrap();
+        self.touch(&path);
+    }
+
+    /// The file system's clock can stand still for longer than a whole test takes.
+    fn touch(&self, path: &str) {
+        let file = std::fs::File::open(self.at(path)).unwrap();
+        file.set_modified(std::time::SystemTime::now()).unwrap();
     }
 
     /// Empty if the conversation is missing or broken.
