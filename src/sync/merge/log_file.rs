@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::files::{Digest, Lines, write_step};
 use crate::manifest::Merge;
@@ -16,6 +17,8 @@ const MAX_LOG_BYTES: u64 = 4 << 30;
 /// Trimming a log shifts all of it, so this much before a cursor shows whether it still holds.
 const TAIL_BYTES: u64 = 16 << 10;
 const WRITE_BYTES: usize = 64 << 10;
+const SETTLING_PAUSE: Duration = Duration::from_millis(100);
+const MAX_SETTLING_PAUSES: usize = 20;
 
 /// A log as it was when it was opened; a missing one is empty.
 pub struct LogFile<'a> {
@@ -125,7 +128,7 @@ impl Appender {
     /// Deals with a file that does not end in a newline. If it ends in the start of this very line,
     /// as a crash of agbox's leaves it, only the rest is needed.
     fn join_to_end<'l>(&mut self, line: &'l [u8]) -> Result<&'l [u8]> {
-        let size = self.file.metadata()?.len();
+        let size = settled_size(&self.file, || std::thread::sleep(SETTLING_PAUSE))?;
         let length = size.min(line.len() as u64 + 1);
         let mut end = vec![0; length as usize];
         self.file.read_exact_at(&mut end, size - length)?;
@@ -147,5 +150,45 @@ impl Appender {
 
     pub fn finish(mut self) -> Result<File> {
         self.flush().map(|()| self.file)
+    }
+}
+
+/// The size at which the file ends in a newline, or stays. Another program's append can be seen
+/// half done, and must not be taken for a torn line and mended.
+fn settled_size(file: &File, mut pause: impl FnMut()) -> Result<u64> {
+    let mut earlier = None;
+    for _ in 0..MAX_SETTLING_PAUSES {
+        let (size, mut last) = (file.metadata()?.len(), [b'\n']);
+        file.read_at(&mut last, size.saturating_sub(1))?;
+        if last == [b'\n'] || earlier.replace(size) == Some(size) {
+            return Ok(size);
+        }
+        pause();
+    }
+    bail!("another program is in the middle of writing a line to it")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size, and the number of pauses, when each pause brings the next piece.
+    fn settle(start: &str, mut pieces: impl Iterator<Item = &'static str>) -> Result<(u64, usize)> {
+        let (mut file, mut pauses) = (&tempfile::tempfile()?, 0);
+        file.write_all(start.as_bytes())?;
+        let size = settled_size(file, || {
+            pauses += 1;
+            file.write_all(pieces.next().unwrap_or_default().as_bytes()).unwrap();
+        })?;
+        Ok((size, pauses))
+    }
+
+    #[test]
+    fn a_line_is_torn_only_once_it_has_stopped_growing() {
+        assert_eq!(settle("", [].into_iter()).unwrap(), (0, 0));
+        assert_eq!(settle("{}\n", ["{"].into_iter()).unwrap(), (3, 0));
+        assert_eq!(settle("{}\n{", [].into_iter()).unwrap(), (4, 1));
+        assert_eq!(settle("{}\n{", ["}", "\n"].into_iter()).unwrap(), (6, 2));
+        assert!(settle("{", std::iter::repeat(" ")).is_err());
     }
 }
