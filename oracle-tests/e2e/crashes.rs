@@ -4,11 +4,10 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Creation, Engine, SlowEngine, World};
+use crate::support::{Engine, World};
 
 cases!(native: a_kill_at_any_write_step_loses_and_doubles_nothing);
 cases!(each_engine: kills_at_random_moments_lose_and_double_nothing);
-cases!(containers: a_container_that_is_made_after_the_kill_is_removed);
 
 fn a_kill_at_any_write_step_loses_and_doubles_nothing(world: &World) {
     let (mut before_harness, mut after_harness) = (0, 0);
@@ -107,19 +106,4 @@ fn kill_twenty_runs(world: &World, random: &mut fastrand::Rng) {
         let lost: Vec<_> = certain.iter().filter(|prompt| !found.contains(prompt)).collect();
         assert!(lost.is_empty(), "lost: {lost:?}");
     }
-}
-
-fn a_container_that_is_made_after_the_kill_is_removed(world: &World) {
-    // The engine has the image from here on, so the request that is held back will succeed.
-    world.run(&[]).succeeds();
-    let engine = SlowEngine::new(world);
-    let run = engine.serving(world.run(&[])).spawn();
-    engine.wait_for(Creation::HeldBack);
-    run.signal(Signal::SIGKILL);
-    run.finish();
-
-    world.agbox(&["recover"]).succeeds();
-    engine.wait_for(Creation::Done);
-    world.assert_no_box_lingers();
-    world.assert_nothing_pending();
 }

@@ -14,6 +14,7 @@ mod conflicts;
 mod continuity;
 mod continuity_knowledge;
 mod crashes;
+mod engine_races;
 mod git;
 mod history;
 mod history_search;

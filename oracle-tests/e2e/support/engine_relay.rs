@@ -1,93 +1,48 @@
-//! A real engine behind a socket that is slow to pass on the request to create a container.
+//! A socket in front of the real engine, where a test can delay or alter what passes.
 
 use std::fs::{Permissions, set_permissions};
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{Cmd, World, eventually};
+use super::{Cmd, World};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Creation {
-    NotAsked,
-    /// Until the engine answers another request with "no such container".
-    HeldBack,
-    Released,
-    Done,
+/// Sends `command`, and the recovery of its run, through a relay. `meddle` gets each piece of a
+/// request or response before it goes on.
+pub fn through_relay(
+    world: &World,
+    command: Cmd,
+    meddle: impl Fn(&mut [u8]) + Send + Sync + 'static,
+) -> Cmd {
+    let (engine, socket) = (world.setup.engine, world.root.join("relay.sock"));
+    let listener = UnixListener::bind(&socket).unwrap();
+    set_permissions(&socket, Permissions::from_mode(0o666)).unwrap();
+    let meddle = Arc::new(meddle);
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = UnixStream::connect(engine.socket().unwrap()).unwrap();
+            let meddle = meddle.clone();
+            std::thread::spawn(move || relay(&client, &server, &*meddle));
+        }
+    });
+    command.env(engine.variable().unwrap(), format!("unix://{socket}"))
 }
 
-#[derive(Clone)]
-pub struct SlowEngine {
-    variable: &'static str,
-    address: String,
-    creation: Arc<Mutex<Creation>>,
+/// The engine is not told that a client has gone, so it finishes what it was asked.
+fn relay(client: &UnixStream, server: &UnixStream, meddle: &(impl Fn(&mut [u8]) + Sync)) {
+    std::thread::scope(|scope| {
+        scope.spawn(|| pass_on(client, server, meddle));
+        pass_on(server, client, meddle);
+        let _ = client.shutdown(Shutdown::Both);
+    });
 }
 
-impl SlowEngine {
-    pub fn new(world: &World) -> Self {
-        let (engine, socket) = (world.setup.engine, world.root.join("slow.sock"));
-        let listener = UnixListener::bind(&socket).unwrap();
-        set_permissions(&socket, Permissions::from_mode(0o666)).unwrap();
-        let slow = Self {
-            variable: engine.variable().unwrap(),
-            address: format!("unix://{socket}"),
-            creation: Arc::new(Mutex::new(Creation::NotAsked)),
-        };
-        let server = slow.clone();
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let (server, engine) = (server.clone(), engine.socket().unwrap());
-                std::thread::spawn(move || server.relay(&client, &UnixStream::connect(engine)?));
-            }
-        });
-        slow
-    }
-
-    pub fn serving(&self, command: Cmd) -> Cmd {
-        command.env(self.variable, &self.address)
-    }
-
-    #[track_caller]
-    pub fn wait_for(&self, stage: Creation) {
-        let is_reached = || (*self.creation.lock().unwrap() >= stage).then_some(());
-        eventually(|| format!("the creation to be {stage:?}"), is_reached);
-    }
-
-    fn reach(&self, stage: Creation) {
-        let mut creation = self.creation.lock().unwrap();
-        *creation = stage.max(*creation);
-    }
-
-    fn relay(&self, client: &UnixStream, engine: &UnixStream) -> std::io::Result<()> {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                pass_on(client, engine, |request| {
-                    if request.contains("/containers/create") {
-                        self.reach(Creation::HeldBack);
-                        self.wait_for(Creation::Released);
-                    }
-                })
-            });
-            pass_on(engine, client, |response| match response.get(..12) {
-                // The answer is out of date by the time it arrives.
-                Some("HTTP/1.1 404") => {
-                    self.reach(Creation::Released);
-                    self.wait_for(Creation::Done);
-                }
-                Some("HTTP/1.1 201") => self.reach(Creation::Done),
-                _ => {}
-            });
-            client.shutdown(Shutdown::Both)
-        })
-    }
-}
-
-fn pass_on(mut from: &UnixStream, mut to: &UnixStream, look_at: impl Fn(&str)) {
+fn pass_on(mut from: &UnixStream, mut to: &UnixStream, meddle: impl Fn(&mut [u8])) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        look_at(&String::from_utf8_lossy(&buffer[..length]));
+        meddle(&mut buffer[..length]);
         if to.write_all(&buffer[..length]).is_err() {
             return;
         }

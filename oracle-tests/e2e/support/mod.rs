@@ -2,19 +2,19 @@
 
 #[macro_use]
 mod matrix;
+mod engine_relay;
 mod host_store;
 mod namespaces;
 mod process;
-mod slow_engine;
 mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
 
+pub use engine_relay::through_relay;
 pub use matrix::{Engine, History, Setup, User, cannot_run};
 pub use namespaces::{Listener, Network, as_root, in_private_namespaces};
 pub use process::{Cmd, Running};
-pub use slow_engine::{Creation, SlowEngine};
 pub use terminal::Terminal;
 pub use world::World;
 

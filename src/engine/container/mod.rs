@@ -73,14 +73,16 @@ impl Client {
     pub fn create(&self, plan: &Plan<'_>, ui: Ui) -> Result<Container> {
         let request = || creation::marked(&plan.spec.scratch, self.request_create(plan));
         let created = self.runtime.block_on(async {
-            match request().await {
-                // Podman's status for a missing image differs between versions, so ask.
-                Err(_) if matches!(self.finds_image(&plan.image()).await, Ok(false)) => {}
-                created => return created,
+            if let Ok(warnings) = request().await {
+                return Ok(warnings);
             }
-            match &plan.spec.root {
-                Root::HostSystem => self.import_root(plan.layout).await?,
-                Root::Image(name) => signals::interruptible(self.pull(name, ui)).await?,
+            // Podman's status for a missing image differs between versions, so ask. Another agbox
+            // may have fetched it in between, so the request is repeated whatever the answer.
+            if matches!(self.finds_image(&plan.image()).await, Ok(false)) {
+                match &plan.spec.root {
+                    Root::HostSystem => self.import_root(plan.layout).await?,
+                    Root::Image(name) => signals::interruptible(self.pull(name, ui)).await?,
+                }
             }
             request().await
         });
