@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::EngineChoice;
 use super::container::Client;
-use crate::error::{Hint, refusal};
+use crate::error::{Hint, one_line, refusal};
 use crate::ui::Ui;
 
 pub(super) const LOCK_FILE: &str = "box.lock";
@@ -39,22 +39,24 @@ pub fn stop_orphan(
     grace: Duration,
     ui: Ui,
 ) -> Result<()> {
-    let remove = |grace| match &locator.socket {
-        Some(socket) => {
-            let client = Client::connect(socket)?;
-            client.wait_for_creation(name, scratch, ui);
-            client.stop_and_remove(name, grace)
-        }
-        None => Ok(()),
+    let connect = || locator.socket.as_deref().map(Client::connect).transpose();
+    let remove = |client: Client, grace| {
+        client.wait_for_creation(name, scratch, ui);
+        client.stop_and_remove(name, grace)
     };
     if !locator.has_init {
-        return remove(grace)
+        return connect()
+            .and_then(|client| client.map_or(Ok(()), |client| remove(client, grace)))
             .with_context(|| format!("cannot tell whether box {name} is still running"))
             .hint("start the engine and try again");
     }
     // The init ends the box by itself when agbox dies. The engine is only asked to tidy up.
     let ended = is_released_within(scratch, grace)?;
-    let _ = remove(Duration::ZERO);
+    if let Ok(Some(client)) = connect()
+        && let Err(error) = remove(client, Duration::ZERO)
+    {
+        ui.warn(format!("the engine did not remove container {name}: {}", one_line(&error)));
+    }
     match ended || is_released_within(scratch, EXIT_PATIENCE)? {
         true => Ok(()),
         false => Err(refusal(
