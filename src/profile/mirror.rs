@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,7 +30,7 @@ const MAX_DEPTH: usize = 24;
 /// What the last launch mirrored, by the path that the box sees.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Memory {
-    files: BTreeMap<Utf8PathBuf, Stamp>,
+    files: IndexMap<Utf8PathBuf, Stamp>,
     documents: BTreeMap<Utf8PathBuf, Document>,
     #[serde(default)]
     git: git::Answers,
