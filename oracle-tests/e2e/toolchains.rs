@@ -5,6 +5,7 @@ use camino::Utf8Path;
 use crate::support::World;
 
 cases!(each_engine: cargo_builds_with_the_toolchain_under_the_home);
+cases!(native: a_box_may_use_every_processor_that_agbox_may);
 cases!(everywhere: programs_of_the_system_and_the_home_run_and_caches_persist);
 
 /// Gives the user the toolchain that built the tests, laid out as rustup does.
@@ -43,4 +44,14 @@ fn programs_of_the_system_and_the_home_run_and_caches_persist(world: &World) {
     assert_eq!(run(&format!("node index.js; mine; cargo; {read_only}")), "42\nmine");
     assert_eq!(run("cargo; cat ~/.cargo/registry/c"), "hit\nhit");
     assert!(!world.home.join(".cargo/registry").exists());
+}
+
+fn a_box_may_use_every_processor_that_agbox_may(world: &World) {
+    let allowed = "grep Cpus_allowed_list /proc/self/status";
+    let on_host = world.sh(allowed);
+    assert_eq!(world.shell(allowed).succeeds().text(), on_host);
+
+    let first = on_host.split(|c: char| !c.is_ascii_digit()).find(|word| !word.is_empty()).unwrap();
+    let confined = world.shell(allowed).prefixed(&["taskset", "--cpu-list", first]);
+    assert_eq!(confined.succeeds().text(), format!("Cpus_allowed_list:\t{first}"));
 }

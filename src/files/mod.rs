@@ -5,6 +5,8 @@ mod directory;
 mod durable;
 mod lines;
 mod parallel;
+#[cfg(target_os = "linux")]
+mod processors;
 mod text;
 mod tree;
 
@@ -15,6 +17,8 @@ pub use durable::{
 };
 pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines, push_json_line};
 pub use parallel::{beside, start_workers};
+#[cfg(target_os = "linux")]
+pub use processors::{Half, Processors};
 pub use text::{parse_toml, read_text, without_bom};
 pub use tree::{SET_ASIDE, Tree, split, stamp_of};
 
