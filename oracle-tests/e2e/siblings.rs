@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use agbox::oracle::mock::{Mock, REPLY};
-use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Cmd, Terminal, World, eventually, real_harness};
+use crate::support::{Cmd, Terminal, World, real_harness};
 
 cases!(each_engine_offline:
     claude_goes_from_box_to_host_to_box,
@@ -222,12 +221,8 @@ fn claude_deletes_no_old_transcript_of_the_host(world: &World) {
         slow.in_box(&["-p", "slow"]).with(&["--history", history]).succeeds();
         assert_eq!(survivors(), 2, "--history {history}");
     }
-    // Without a box it does delete them, or this test would show nothing.
-    let stuck = Harness { mock: Mock::start_slow(Duration::MAX).unwrap(), ..slow };
-    let run = stuck.on_host(&["-p", "slow"]).spawn();
-    eventually(|| "the clean-up".to_owned(), || (survivors() == 0).then_some(()));
-    run.signal(Signal::SIGTERM);
-    run.finish();
+    slow.on_host(&["-p", "slow"]).succeeds();
+    assert_eq!(survivors(), 0, "the clean-up never ran, so this test shows nothing");
 }
 
 fn prompts_typed_into_omp_reach_its_database_and_index(world: &World) {
