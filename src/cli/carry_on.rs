@@ -27,6 +27,7 @@ const CANCELLED: u8 = 130;
 
 /// Runs a box with its knowledge items, and afterwards puts away a hand-off that it used.
 pub fn launch(mut request: Request, take_over: bool, env: &Environment, ui: Ui) -> Result<u8> {
+    crate::engine::read_ahead();
     let desk = Desk::find(env)?;
     let mount = |item: knowledge::Item| Mount {
         source: resolve(&item.directory),

@@ -38,8 +38,6 @@ pub struct Engine {
 
 impl Engine {
     pub fn connect(choice: EngineChoice, env: &Environment) -> Result<Self> {
-        #[cfg(target_os = "linux")]
-        linux::read_ahead();
         let client = match choice {
             EngineChoice::Auto => return Self::first_that_answers(env),
             EngineChoice::Docker => Some(container::discover(Flavor::Docker, env)?),
@@ -224,6 +222,12 @@ pub fn host_system_covers(path: &Utf8Path) -> bool {
         let _ = path;
         false
     };
+}
+
+/// Starts to read what a box on [`Root::HostSystem`] will need, which depends on no plan.
+pub fn read_ahead() {
+    #[cfg(target_os = "linux")]
+    linux::read_ahead();
 }
 
 /// Does agbox's job inside a box, if that is why this process was started.

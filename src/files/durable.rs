@@ -3,10 +3,11 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use camino::Utf8Path;
+
+use super::Pending;
 
 /// Also keeps a batch well below the usual limit on open files.
 const SYNCS_AT_ONCE: usize = 32;
@@ -16,8 +17,7 @@ const SYNCS_AT_ONCE: usize = 32;
 #[derive(Debug, Default)]
 pub struct Unsynced {
     waiting: Vec<File>,
-    started: Vec<JoinHandle<io::Result<()>>>,
-    started_files: usize,
+    started: Vec<Pending<io::Result<()>>>,
     /// Every later sync fails too, as whoever heard first may not be whose file it was.
     failure: Option<io::Error>,
 }
@@ -25,7 +25,7 @@ pub struct Unsynced {
 impl Unsynced {
     pub fn add(&mut self, file: File) -> io::Result<()> {
         self.waiting.push(file);
-        if self.waiting.len() + self.started_files >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
+        if self.waiting.len() + self.started.len() >= SYNCS_AT_ONCE { self.sync() } else { Ok(()) }
     }
 
     pub fn add_dir(&mut self, dir: &cap_std::fs::Dir) -> io::Result<()> {
@@ -45,33 +45,20 @@ impl Unsynced {
 
     /// Lets the disk work on what has been added, while the caller does something else.
     pub fn start(&mut self) {
-        let files = std::mem::take(&mut self.waiting);
-        if !files.is_empty() {
-            self.started_files += files.len();
-            self.started.push(std::thread::spawn(move || sync_side_by_side(&files)));
-        }
+        let sync = |file: File| Pending::start(move || file.sync_all());
+        self.started.extend(self.waiting.drain(..).map(sync));
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        let own = sync_side_by_side(&std::mem::take(&mut self.waiting));
-        let others =
-            self.started.drain(..).map(|wait| wait.join().expect("syncing does not panic"));
-        let failure = others.fold(own, io::Result::and).err();
-        self.started_files = 0;
+        let last = self.waiting.pop();
+        self.start();
+        let own = last.map_or(Ok(()), |file| file.sync_all());
+        let failure = self.started.drain(..).map(Pending::wait).fold(own, io::Result::and).err();
         self.failure = self.failure.take().or(failure);
         self.failure
             .as_ref()
             .map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
     }
-}
-
-fn sync_side_by_side(files: &[File]) -> io::Result<()> {
-    let Some((last, others)) = files.split_last() else { return Ok(()) };
-    std::thread::scope(|scope| {
-        let waits: Vec<_> = others.iter().map(|file| scope.spawn(|| file.sync_all())).collect();
-        last.sync_all()?;
-        waits.into_iter().try_for_each(|wait| wait.join().expect("syncing does not panic"))
-    })
 }
 
 pub fn create_private_dir(path: &Utf8Path) -> Result<()> {

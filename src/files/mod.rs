@@ -5,7 +5,6 @@ mod directory;
 mod durable;
 mod lines;
 mod parallel;
-#[cfg(target_os = "linux")]
 mod processors;
 mod text;
 mod tree;
@@ -16,9 +15,9 @@ pub use durable::{
     Unsynced, create_private_dir, fresh_private_file, private_file, replace_file, write_step,
 };
 pub use lines::{Line, Lines, MAX_LINE_BYTES, json_lines, push_json_line};
-pub use parallel::{beside, start_workers};
+pub use parallel::{Pending, apart_from_helpers, start_waiters, start_workers};
 #[cfg(target_os = "linux")]
-pub use processors::{Half, Processors};
+pub use processors::Share;
 pub use text::{parse_toml, read_text, without_bom};
 pub use tree::{SET_ASIDE, Tree, split, stamp_of};
 

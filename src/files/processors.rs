@@ -1,74 +1,78 @@
-//! Makes two short jobs really run side by side.
+//! Makes the main thread and its helpers really run side by side. Only Linux lets a program choose.
 //!
 //! A scheduler that packs light work onto few processors, as some do in a virtual machine, lets one
 //! job wait behind the other for milliseconds while a processor is idle.
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
-#[derive(Clone, Copy)]
-pub enum Half {
-    Lower,
-    Upper,
+/// Some of the processors that agbox may use. A thread or process starts with its parent's share.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Share {
+    All,
+    /// The one that the main thread was on when a share was first adopted.
+    Main,
+    /// All the others. With one processor there are none, which the kernel refuses.
+    Helpers,
 }
 
-/// The processors that a thread may use.
-#[derive(Clone, Copy)]
-pub struct Processors(Option<CpuSet>);
-
-impl Processors {
-    pub fn of_this_thread() -> Self {
-        Self(sched_getaffinity(None).ok())
-    }
-
-    /// Runs `job` on one half of them. A thread or process that it starts inherits that half.
-    pub fn on_half<T>(self, half: Half, job: impl FnOnce() -> T) -> T {
-        // Only speed depends on it. With one processor, the kernel refuses the empty half.
-        let _ = Self(self.0.map(|all| half.of(all))).adopt();
-        let result = job();
-        let _ = self.adopt();
-        result
-    }
-
-    /// Gives them to this thread. It makes only a system call, so it may follow a fork.
-    pub fn adopt(self) -> rustix::io::Result<()> {
-        self.0.map_or(Ok(()), |set| sched_setaffinity(None, &set))
+#[cfg(not(target_os = "linux"))]
+impl Share {
+    pub fn adopt(self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
-impl Half {
-    fn of(self, all: CpuSet) -> CpuSet {
-        let (members, middle) =
-            ((0..CpuSet::MAX_CPU).filter(|&one| all.is_set(one)), all.count() / 2);
-        let mut half = CpuSet::new();
-        match self {
-            Self::Lower => members.take(middle as usize).for_each(|one| half.set(one)),
-            Self::Upper => members.skip(middle as usize).for_each(|one| half.set(one)),
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::sync::LazyLock;
+
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+    use super::Share;
+
+    /// `None` on a machine with more processors than a set can hold.
+    static FOUND: LazyLock<Option<(CpuSet, usize)>> =
+        LazyLock::new(|| Some((sched_getaffinity(None).ok()?, sched_getcpu())));
+
+    impl Share {
+        /// Confines this thread to it. Later calls make only a system call, so may follow a fork.
+        pub fn adopt(self) -> std::io::Result<()> {
+            let Some((all, main)) = *FOUND else { return Ok(()) };
+            Ok(sched_setaffinity(None, &self.of(all, main))?)
         }
-        half
-    }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn set_of(members: &[usize]) -> CpuSet {
-        let mut set = CpuSet::new();
-        members.iter().for_each(|&one| set.set(one));
-        set
+        fn of(self, all: CpuSet, main: usize) -> CpuSet {
+            let mut share = if self == Self::Main { CpuSet::new() } else { all };
+            match self {
+                Self::All => {}
+                Self::Main => share.set(main),
+                Self::Helpers => share.unset(main),
+            }
+            share
+        }
     }
 
-    #[test]
-    fn the_halves_share_out_only_what_is_allowed() {
-        let all = set_of(&[2, 5, 70]);
-        assert_eq!([Half::Lower.of(all), Half::Upper.of(all)], [set_of(&[2]), set_of(&[5, 70])]);
-    }
+    #[cfg(test)]
+    mod tests {
+        use super::*;
 
-    #[test]
-    fn a_thread_gets_its_processors_back() {
-        let before = Processors::of_this_thread();
-        let during = before.on_half(Half::Upper, Processors::of_this_thread);
-        assert_eq!(during.0, Some(Half::Upper.of(before.0.unwrap())));
-        assert_eq!(Processors::of_this_thread().0, before.0);
+        fn set_of(members: &[usize]) -> CpuSet {
+            let mut set = CpuSet::new();
+            members.iter().for_each(|&one| set.set(one));
+            set
+        }
+
+        #[test]
+        fn only_what_is_allowed_is_shared_out() {
+            let all = set_of(&[2, 5, 70]);
+            let shares = [Share::All, Share::Main, Share::Helpers].map(|share| share.of(all, 5));
+            assert_eq!(shares, [all, set_of(&[5]), set_of(&[2, 70])]);
+        }
+
+        #[test]
+        fn a_thread_gets_its_processors_back() {
+            let own = || sched_getaffinity(None).unwrap();
+            let before = own();
+            assert_eq!(crate::files::apart_from_helpers(own).count(), 1);
+            assert_eq!(own(), before);
+        }
     }
 }

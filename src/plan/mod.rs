@@ -25,6 +25,7 @@ use self::mounts::{Generated, Mounts};
 pub use self::places::shared_directories;
 use self::places::{mount_history, mount_spellings, mount_ssh_agent, mount_workspace};
 use self::program::Program;
+use self::repository::Repository;
 pub use self::subject::Subject;
 use self::workspace::resolve;
 use crate::engine::{BoxSpec, Limits, Mount, Network, Root};
@@ -71,7 +72,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(subject: Subject, request: &Request, env: &Environment) -> Result<Self> {
-        let private = subject.check_workspace(env)?;
+        let cwd = resolve(&env.cwd);
+        let look_around = || {
+            let repository = Repository::at(&subject.workspace.resolved);
+            (Guard::new(&subject.workspace, &cwd, repository.as_ref()), repository)
+        };
+        let (private, (guard, repository)) =
+            rayon::join(|| subject.check_workspace(env), look_around);
+        let private = private?;
         if !request.shell {
             check_arguments(&subject.harness, &request.args)?;
         }
@@ -92,10 +100,9 @@ impl Plan {
             program => program.transpose()?,
         };
 
-        let cwd = resolve(&env.cwd);
         let mut mounts = Mounts::new(env, &workspace, &private, &run_dir, on_host_system);
         mount_history(&mut mounts, &home, &harness);
-        let guard = mount_workspace(&mut mounts, &workspace, &cwd);
+        mount_workspace(&mut mounts, &workspace, repository.as_ref());
         let mut public = variables::public(env, &harness, &mut mounts);
         if on_host_system {
             public.extend(mounts.add_toolchains());

@@ -6,7 +6,6 @@ use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::config::HistoryMode;
-use super::guard::Guard;
 use super::mounts::Mounts;
 use super::repository::Repository;
 use super::variables::Variables;
@@ -40,14 +39,16 @@ pub fn mount_history(mounts: &mut Mounts<'_>, home: &BoxHome, harness: &Harness)
     }
 }
 
-pub fn mount_workspace(mounts: &mut Mounts<'_>, workspace: &Workspace, cwd: &Utf8Path) -> Guard {
+pub fn mount_workspace(
+    mounts: &mut Mounts<'_>,
+    workspace: &Workspace,
+    repository: Option<&Repository>,
+) {
     mounts.add(&workspace.resolved, &workspace.resolved, true);
-    let repository = Repository::at(&workspace.resolved);
     // Also when it is inside the workspace: as a mount point it cannot be swapped for a copy.
-    repository
-        .iter()
-        .for_each(|repository| mounts.add(&repository.common_dir, &repository.common_dir, true));
-    Guard::new(workspace, cwd, repository.as_ref())
+    if let Some(Repository { common_dir, .. }) = repository {
+        mounts.add(common_dir, common_dir, true);
+    }
 }
 
 pub fn mount_ssh_agent(

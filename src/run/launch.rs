@@ -59,9 +59,6 @@ pub fn launch(plan: &Plan, engine: &Engine, env: &Environment, ui: Ui) -> Result
         is_waiting |= syncer.has_unpublished();
         anyhow::Ok((tick?, syncer.into_ledger()))
     };
-    #[cfg(target_os = "linux")]
-    let fill =
-        || crate::files::Processors::of_this_thread().on_half(crate::files::Half::Lower, fill);
     let ready = make_mount_points(plan).and_then(|()| {
         // The box is mounted while its home is filled.
         let (prepared, filled) = rayon::join(|| engine.prepare(&plan.spec, env, ui), fill);

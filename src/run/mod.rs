@@ -11,7 +11,7 @@ use self::receipt::Receipt;
 use crate::engine::{Engine, EngineLost, Finished, Signals};
 use crate::environment::Environment;
 use crate::error::{Hint, one_line};
-use crate::files::beside;
+use crate::files::{Pending, apart_from_helpers, start_waiters};
 pub use crate::plan::Request;
 use crate::plan::{Plan, Subject};
 use crate::state::LiveRun;
@@ -38,7 +38,7 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
     let ui = ui.quiet(subject.settings.quiet == Some(true));
     let engine = Engine::connect(subject.settings.engine.unwrap_or_default(), env)?;
     image::choose(&mut subject, &engine, request.dry_run, env, ui)?;
-    let plan = Plan::new(subject, &request, env)?;
+    let plan = apart_from_helpers(|| Plan::new(subject, &request, env))?;
     if let Some(reason) = engine.fallback_reason() {
         ui.note(format!("using the {} engine: {reason}", engine.kind()));
     }
@@ -49,13 +49,15 @@ pub fn run(request: Request, env: &Environment, ui: Ui) -> Result<Outcome> {
 
     mention_upgrade(&plan, ui);
     settle::abandoned_boxes(Some(&plan.home), env, ui);
-    let launch::Launched { prepared, run, tick, ledger } = launch::launch(&plan, &engine, env, ui)?;
+    let launch::Launched { prepared, run, tick, ledger } =
+        apart_from_helpers(|| launch::launch(&plan, &engine, env, ui))?;
     // Until here a signal may end agbox: nothing has been written that the next command cannot finish.
     let signals = Signals::install()?;
+    start_waiters();
     let ended = prepared.run(&signals);
 
     // The engine removes the container while history is published.
-    let receipt = tear_down(&plan, run, &ended, (ledger, tick), ui);
+    let receipt = apart_from_helpers(|| tear_down(&plan, run, &ended, (ledger, tick), ui));
     let receipt = receipt.hint(
         "nothing is lost: the history is in the box home; mend the cause and run `agbox recover`",
     );
@@ -103,18 +105,16 @@ fn tear_down(
     let began = run.began;
     // From here the run is an orphan like any other, but for being known to have stopped.
     let record = run.end();
-    let stopped = has_stopped.then_some(&record);
+    let stopped = has_stopped.then_some(record);
     // Removing directories can wait for the disk as long as publishing does.
-    let (cleared, receipt) = beside(
-        || stopped.map_or(Ok(()), |record| settle::clear_away(record, ui)),
-        || {
-            let alone = settle::stop_orphans(&plan.home, stopped, ui)?;
-            let ledger = ledger.reload(&plan.home.dir)?;
-            let syncer = Syncer::with_ledger(ledger, &plan.home, &plan.harness, alone, ui)?;
-            publish(plan, syncer, ended, (began, tick), ui)
-        },
-    );
-    cleared.unwrap_or_else(|error| ui.warn(one_line(&error)));
+    let clearing =
+        stopped.clone().map(|record| Pending::start(move || settle::clear_away(&record, ui)));
+    let receipt = settle::stop_orphans(&plan.home, stopped.as_ref(), ui).and_then(|alone| {
+        let ledger = ledger.reload(&plan.home.dir)?;
+        let syncer = Syncer::with_ledger(ledger, &plan.home, &plan.harness, alone, ui)?;
+        publish(plan, syncer, ended, (began, tick), ui)
+    });
+    clearing.map_or(Ok(()), Pending::wait).unwrap_or_else(|error| ui.warn(one_line(&error)));
     receipt
 }
 

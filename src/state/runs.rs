@@ -22,7 +22,7 @@ pub struct RunInfo {
     pub guard: crate::plan::guard::Guard,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RunRecord {
     pub dir: Utf8PathBuf,
     /// `None` when agbox died before it wrote the record, and so before it started a box.

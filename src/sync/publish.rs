@@ -43,13 +43,16 @@ impl<'a> Syncer<'a> {
         changed.extend(gone);
 
         let (tree, parts) = (&self.boxed.tree.clone(), self.parts());
-        let ledger =
-            &if later.is_empty() { Ledger::default() } else { self.ledger.copy_of_units() };
-        let lookout = Lookout { tree, direction: Direction::ToHost, parts, ledger };
+        let ledger = if later.is_empty() { Ledger::default() } else { self.ledger.copy_of_units() };
         let (home, harness) = (self.home, self.harness);
         let (published, (findings, unknown)) = rayon::join(
             || self.publish_changed(changed, prefer_box),
-            || (lookout.find(&later), unknown_paths(home, harness)),
+            // It owns the copy, so that freeing it does not hold up this thread either.
+            move || {
+                let lookout =
+                    Lookout { tree, direction: Direction::ToHost, parts, ledger: &ledger };
+                (lookout.find(&later), unknown_paths(home, harness))
+            },
         );
         let strays = listing.strays.iter().map(|stray| harness.store().join(stray));
         self.unclassified = unknown.into_iter().chain(strays).collect();

@@ -1,6 +1,7 @@
 //! One run of a box's command, from agbox's side: a loop over the init's reports and the signals.
 
 use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
@@ -58,10 +59,11 @@ impl Session {
                 emptied.map(|()| KILLED).or_else(EngineLost::error)?
             }
         };
-        // An engine takes long to remove a box, so it starts now. A native box can go after agbox.
+        // An engine takes long to remove a box, so it starts now. A native box, which is empty, goes
+        // when agbox's exit closes the channel: any sooner, and taking it apart delays that exit.
         let finished = match enclosure {
             Enclosure::Container(container) => Finished::new(status, container),
-            Enclosure::Native(_) => Finished::new(status, channel),
+            Enclosure::Native(_) => Finished::new(status, ManuallyDrop::new(channel)),
         };
         Ok(Finished { refused_hosts: gateway.refused_hosts(), tried_directly, ..finished })
     }

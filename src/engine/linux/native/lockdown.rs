@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::CapabilitySet;
 
 use crate::engine::etc::Etc;
-use crate::files::Processors;
+use crate::files::Share;
 
 /// Where the box's root is until it becomes the root.
 pub const NEW_ROOT: &str = "/box";
@@ -32,8 +32,6 @@ pub struct Lockdown {
     /// Files to make read-only where they are.
     pub sealed_files: Vec<Utf8PathBuf>,
     pub is_root: bool,
-    /// All that agbox may use. The box is set up on only some of them.
-    pub processors: Processors,
     pub init: Vec<String>,
 }
 
@@ -77,7 +75,8 @@ impl Lockdown {
         }
         let init = self.init.iter().map(|word| CString::new(word.as_str()));
         let init = init.collect::<Result<Vec<_>, _>>()?;
-        self.processors.adopt().context("cannot give the box all processors")?;
+        // The box was set up on the main thread's processor alone.
+        Share::All.adopt().context("cannot give the box all processors")?;
         nix::unistd::execve::<_, CString>(&init[0], &init, &[]).context("cannot start the init")
     }
 }

@@ -19,7 +19,6 @@ use crate::engine::etc::Etc;
 use crate::engine::layout::Layout;
 use crate::engine::{BoxSpec, Limits, Mount, NetworkMode, Root};
 use crate::error::{Hint, refusal};
-use crate::files::{Half, Processors};
 
 /// Allocators and thread pools count processors here, and some abort if they cannot.
 const PROCESSORS_DIR: &str = "/sys/devices/system/cpu";
@@ -68,8 +67,7 @@ impl NativeBox {
         // The box is killed when the thread that started it ends, so that thread does nothing else.
         let (report, ended) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
-            // The box home is being filled on the other half.
-            let status = Processors::of_this_thread().on_half(Half::Upper, || command.status());
+            let status = command.status();
             let reason = status.map_or_else(|error| error.to_string(), |status| status.reason);
             drop(command);
             report.send(reason)
@@ -144,8 +142,8 @@ fn command(
     }
 
     let is_root = rustix::process::getuid().is_root();
-    let (links, processors) = (layout.links.clone(), Processors::of_this_thread());
-    let lockdown = Lockdown { own_network, etc, links, sealed_files, is_root, processors, init };
+    let links = layout.links.clone();
+    let lockdown = Lockdown { own_network, etc, links, sealed_files, is_root, init };
     // SAFETY: the closure runs in a fork of a threaded process. It makes system calls and allocates,
     // as hakoniwa does there, takes no other lock that agbox's threads hold, and ends in `exec`.
     Ok(unsafe { container.command_from_closure(move || lockdown.finish()) })
