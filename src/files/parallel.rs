@@ -43,7 +43,8 @@ pub fn start_workers() {
 pub fn start_waiters() {
     // Each is still busy when the next is asked for.
     let start_one = |_| drop(Pending::start(|| std::thread::sleep(Duration::from_millis(1))));
-    rayon::spawn(move || (0..USUAL_WAITERS).for_each(start_one));
+    // tokio panics if the system refuses the first thread, and rayon would then abort the run.
+    rayon::spawn(move || _ = std::panic::catch_unwind(|| (0..USUAL_WAITERS).for_each(start_one)));
 }
 
 /// Runs `job` on the processor that the helpers keep off. Call it on the main thread.
@@ -66,6 +67,7 @@ impl<T: Send + 'static> Pending<T> {
         Self(receiver)
     }
 
+    /// Not for async code, where it panics.
     pub fn wait(self) -> T {
         self.0.blocking_recv().expect("the job did not panic")
     }
