@@ -107,6 +107,9 @@ fn accept<Served: Future<Output = ()> + Send + 'static>(
     serve: impl Fn(TcpStream, OwnedSemaphorePermit) -> Served + Send + 'static,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
+    // Loopback has no bottleneck to pace for, and BBR's timers for that halve its speed.
+    // Any user may choose Reno, and accepted connections inherit it.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     let (listener, slots) = (TcpListener::from_std(listener)?, slots.clone());
     tokio::spawn(async move {
         loop {
