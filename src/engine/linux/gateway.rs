@@ -141,3 +141,23 @@ async fn join(client: TcpStream, server: TcpStream, _slot: OwnedSemaphorePermit)
     let _ = server.set_nodelay(true);
     relay(client.into(), server.into()).await;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn accepted_connections_are_not_paced() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let (sender, mut accepted) = mpsc::unbounded_channel();
+        let hand_over = move |client, _| {
+            sender.send(client).unwrap();
+            async {}
+        };
+        accept(listener, &Arc::new(Semaphore::new(1)), hand_over).unwrap();
+        let _near = TcpStream::connect(address).await.unwrap();
+        let far = accepted.recv().await.unwrap();
+        assert_eq!(rustix::net::sockopt::tcp_congestion(&far).unwrap(), "reno");
+    }
+}

@@ -8,8 +8,9 @@ use rustix::pipe::{SpliceFlags, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-/// Also the most that is kept in memory for a reader that has stalled.
-const CHUNK_BYTES: usize = 256 << 10;
+/// The largest pipe that any user may have. Also the most that is kept in memory for a reader that
+/// has stalled.
+pub const CHUNK_BYTES: usize = 1 << 20;
 
 thread_local! {
     /// A splice needs a pipe. All connections share one, which is empty whenever it is here.
