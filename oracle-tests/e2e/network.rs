@@ -9,12 +9,17 @@ cases!(everywhere:
     by_default_the_outside_is_in_reach_and_the_host_is_not,
     only_allowed_hosts_are_reached,
     an_allowed_local_port_is_reached_and_no_other,
+    a_large_download_arrives_whole,
     no_network_means_none,
     the_host_network_is_that_of_the_engine,
     git_over_ssh_reaches_the_outside,
     a_published_port_is_served_on_the_loopback_of_the_host,
 );
-cases!(native: hosts_can_be_allowed_in_the_config, the_proxy_of_the_user_is_used);
+cases!(native:
+    hosts_can_be_allowed_in_the_config,
+    the_proxy_of_the_user_is_used,
+    the_loopback_has_large_packets_where_the_kernel_offers_them,
+);
 
 /// Ignores the proxy variables.
 const DIRECT: &str = "--noproxy '*'";
@@ -87,6 +92,28 @@ fn an_allowed_local_port_is_reached_and_no_other(world: &World) {
     let run = fetch(world, &requests).with(&["--allow", &format!("localhost:{}", model.port)]);
     assert_eq!(run.succeeds().text(), "model\nmodel\nrefused\nrefused");
     assert!(database.heard().is_empty());
+}
+
+fn a_large_download_arrives_whole(world: &World) {
+    const LINES: u32 = 3_000_000;
+    let server = Listener::start("127.0.0.1", |_| (1..=LINES).map(|n| format!("{n}\n")).collect());
+    let address = format!("127.0.0.1:{}", server.port);
+    let compare = |way| format!("curl -sf {way} http://{address}/ | cmp - /tmp/sent || exit\n");
+    let script =
+        format!("seq {LINES} > /tmp/sent\n{}", [DIRECT, PROXIED, TUNNELLED].map(compare).concat());
+    world.shell(&script).with(&["--allow", &address]).succeeds();
+}
+
+fn the_loopback_has_large_packets_where_the_kernel_offers_them(world: &World) {
+    // Older versions of `ip` do not show `gso_ipv4_max_size`.
+    let ask = "/usr/bin/python3 -c \"
+import socket, struct
+kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+kernel.send(struct.pack('IHH12xI8x', 32, 18, 1, 1))
+value = kernel.recv(9999).partition(struct.pack('HH', 8, 63))[2]
+print(struct.unpack_from('I', value)[0] >> 10 if value else 'unknown')\"";
+    let expected = if world.sh(ask) == "unknown" { "unknown" } else { "511" };
+    assert_eq!(world.shell(ask).succeeds().text(), expected);
 }
 
 fn no_network_means_none(world: &World) {

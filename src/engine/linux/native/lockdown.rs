@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::CString;
-use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
@@ -11,9 +10,9 @@ use nix::libc;
 use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
-use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::CapabilitySet;
 
+use super::loopback;
 use crate::engine::etc::Etc;
 use crate::files::Share;
 
@@ -47,7 +46,9 @@ impl Lockdown {
     fn become_init(&self) -> Result<Infallible> {
         enter_new_root().context("cannot enter the box's root")?;
         if self.own_network {
-            raise_loopback().context("cannot bring up the loopback interface")?;
+            loopback::raise().context("cannot bring up the loopback interface")?;
+            // Small packets work too.
+            let _ = loopback::enlarge_packets();
             // Lets `--allow localhost:80` listen. If it fails, so does that listener, and it says so.
             let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
         }
@@ -96,20 +97,6 @@ fn make_read_only(path: &str) -> Result<()> {
     flags.set(MountFlags::NOEXEC, found.contains(StatVfsMountFlags::NOEXEC));
     rustix::mount::mount_remount(path, flags, "")
         .with_context(|| format!("cannot make {path} read-only"))
-}
-
-#[allow(unsafe_code)]
-fn raise_loopback() -> Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short };
-    let request = libc::ifreq { ifr_name, ifr_ifru };
-    // SAFETY: this request only reads the name and the flags of an `ifreq`.
-    nix::errno::Errno::result(unsafe {
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
-    })?;
-    Ok(())
 }
 
 /// The user's keyring, with any Kerberos tickets in it, is inherited across every namespace.

@@ -1,6 +1,7 @@
 //! The native engine: hakoniwa makes the namespaces and mounts, with no daemon.
 
 mod lockdown;
+mod loopback;
 
 use std::fs::{self, File};
 use std::io::Read;
