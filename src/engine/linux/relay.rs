@@ -1,20 +1,18 @@
-//! Joins two TCP connections. The kernel moves their bytes, without a copy through agbox.
+//! Joins two TCP connections.
 
-use std::cell::Cell;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
 
 use bytes::Bytes;
-use rustix::pipe::{SpliceFlags, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-/// The largest pipe that any user may have. Also the most that is kept in memory for a reader that
-/// has stalled.
+/// Also the most that is kept in memory for a reader that has stalled.
 pub const CHUNK_BYTES: usize = 1 << 20;
 
 thread_local! {
-    /// A splice needs a pipe. All connections share one, which is empty whenever it is here.
-    static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
+    /// All connections share it, so that an idle one holds no memory.
+    static CHUNK: RefCell<Vec<u8>> = vec![0; CHUNK_BYTES].into();
 }
 
 pub struct Connection {
@@ -56,26 +54,17 @@ async fn pump(
 
 /// Returns the part that `to` had no room for, or `None` once `from` has ended.
 fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Bytes>> {
-    let (mut outlet, inlet) = PIPE.take().map_or_else(roomy_pipe, Ok)?;
-    let taken = splice(from, None, &inlet, None, CHUNK_BYTES, SpliceFlags::NONBLOCK);
-    let length = taken.unwrap_or(0);
-    let send = || Ok(splice(&outlet, None, to, None, length, SpliceFlags::NONBLOCK)?);
-    // After a failure the pipe is dropped, so that its bytes reach no other connection.
-    let sent = match to.try_io(Interest::WRITABLE, send) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-        sent => sent?,
-    };
-    let mut rest = vec![0; length - sent];
-    outlet.read_exact(&mut rest)?;
-    PIPE.set(Some((outlet, inlet)));
-    Ok((taken? > 0).then(|| rest.into()))
-}
-
-fn roomy_pipe() -> io::Result<(PipeReader, PipeWriter)> {
-    let (outlet, inlet) = io::pipe()?;
-    // A smaller one works too.
-    let _ = rustix::pipe::fcntl_setpipe_size(&inlet, CHUNK_BYTES);
-    Ok((outlet, inlet))
+    CHUNK.with_borrow_mut(|chunk| {
+        let length = rustix::io::read(from, &mut chunk[..])?;
+        if length == 0 {
+            return Ok(None);
+        }
+        let sent = match to.try_write(&chunk[..length]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            sent => sent?,
+        };
+        Ok(Some(Bytes::copy_from_slice(&chunk[sent..length])))
+    })
 }
 
 #[cfg(test)]
