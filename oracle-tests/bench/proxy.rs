@@ -34,7 +34,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
         let mut direct = home.command("curl");
         direct.args(curl);
         let whole = BYTES.to_string();
-        let times = in_turn(5, || {
+        let times = in_turn(15, || {
             Ok([run(&mut boxed)?.saying(&whole)?, run(&mut direct)?.saying(&whole)?])
         })?;
         rows.push(Row::ratio(&format!("2 GB through the proxy, {what}"), times, "direct", 2.0));
