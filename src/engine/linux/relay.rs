@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 
 use bytes::Bytes;
+use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-/// Also the most that is kept in memory for a reader that has stalled.
-pub const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 
 thread_local! {
-    /// All connections share it, so that an idle one holds no memory.
+    /// All connections share it, so that an idle or stalled one holds no memory.
     static CHUNK: RefCell<Vec<u8>> = vec![0; CHUNK_BYTES].into();
 }
 
@@ -38,32 +38,31 @@ pub async fn relay(mut one: Connection, mut other: Connection) {
 }
 
 async fn pump(
-    mut unsent: Bytes,
+    read_ahead: Bytes,
     from: &TcpStream,
     mut to: tokio::net::tcp::WriteHalf<'_>,
 ) -> io::Result<()> {
-    loop {
-        to.write_all(&std::mem::take(&mut unsent)).await?;
+    to.write_all(&read_ahead).await?;
+    while from.async_io(Interest::READABLE, || pass_chunk(from, to.as_ref())).await? {
         to.writable().await?;
-        match from.async_io(Interest::READABLE, || pass_chunk(from, to.as_ref())).await? {
-            Some(rest) => unsent = rest,
-            None => return to.shutdown().await,
-        }
     }
+    to.shutdown().await
 }
 
-/// Returns the part that `to` had no room for, or `None` once `from` has ended.
-fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Bytes>> {
+/// Returns whether `from` is still open. What `to` has no room for stays in the kernel's queue.
+fn pass_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<bool> {
     CHUNK.with_borrow_mut(|chunk| {
-        let length = rustix::io::read(from, &mut chunk[..])?;
+        let (length, _) = recv(from, &mut chunk[..], RecvFlags::PEEK)?;
         if length == 0 {
-            return Ok(None);
+            return Ok(false);
         }
         let sent = match to.try_write(&chunk[..length]) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
             sent => sent?,
         };
-        Ok(Some(Bytes::copy_from_slice(&chunk[sent..length])))
+        // Discards them, without a second copy.
+        recv(from, &mut chunk[..sent], RecvFlags::TRUNC)?;
+        Ok(true)
     })
 }
 
@@ -84,6 +83,19 @@ mod tests {
         let ((client, stream), (other, server)) = (pair().await, pair().await);
         tokio::spawn(relay(Connection { stream, read_ahead: read_ahead.into() }, other.into()));
         (client, server)
+    }
+
+    #[tokio::test]
+    async fn what_a_stalled_reader_has_no_room_for_stays_in_the_kernel() {
+        let ((mut client, from), (to, _stalled)) = (pair().await, pair().await);
+        client.write_all(b"waiting").await.unwrap();
+        from.readable().await.unwrap();
+        to.writable().await.unwrap();
+        while to.try_write(&[0; 1 << 16]).is_ok() {}
+        assert!(pass_chunk(&from, &to).unwrap());
+        let mut queued = [0; 7];
+        from.try_read(&mut queued).unwrap();
+        assert_eq!(&queued, b"waiting");
     }
 
     #[tokio::test]

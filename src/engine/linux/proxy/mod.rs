@@ -27,7 +27,7 @@ use tokio::time::timeout;
 pub use self::client::main as connect_main;
 use self::policy::{Destination, Policy, Refusal};
 use self::upstream::{Upstream, Upstreams};
-use super::relay::{CHUNK_BYTES, Connection, relay};
+use super::relay::{Connection, relay};
 use crate::engine::HostRule;
 use crate::engine::host_rule::Host;
 use crate::environment::Environment;
@@ -173,8 +173,8 @@ impl Proxy {
             None => path.parse()?,
         };
         let mut client = hyper::client::conn::http1::Builder::new();
-        client.preserve_header_case(true).max_buf_size(CHUNK_BYTES);
-        let (mut sender, connection) = client.handshake(TokioIo::new(stream)).await?;
+        let (mut sender, connection) =
+            client.preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let mut response = sender.send_request(request).await?;
         remove_hop_by_hop(response.headers_mut());
